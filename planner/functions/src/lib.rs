@@ -1,0 +1,1 @@
+//! The functions, casts and arithmetic of mapfold's SQL.

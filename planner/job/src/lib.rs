@@ -1,0 +1,1 @@
+//! A compiled query: a serialisable graph of stages.

@@ -1,0 +1,1 @@
+//! What one task does: scan, combine, spill, merge, reduce.

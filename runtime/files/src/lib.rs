@@ -1,0 +1,1 @@
+//! Reads and writes users' files: schemas, statistics, splits and batches.

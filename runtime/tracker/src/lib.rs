@@ -1,0 +1,1 @@
+//! The job tracker's state machine and its schedulers.

@@ -1,0 +1,1 @@
+//! The replicated block store: name node, data nodes and their client.

@@ -1,0 +1,1 @@
+//! SQL files, property tests and their harness.
