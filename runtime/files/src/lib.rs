@@ -1,1 +1,99 @@
 //! Reads and writes users' files: schemas, statistics, splits and batches.
+//!
+//! ```text
+//! planning   Files::open ─► Dataset ─► schema, statistics, Reader, Splits
+//! a task     Files::read(Reader, Split, Request) ─► batches
+//! output     Files::create ─► Writer ─► finish
+//! ```
+//!
+//! Bad bytes give an [`Error`] that names the file. They never give a panic or a guess.
+
+mod bounds;
+mod dataset;
+mod error;
+mod folders;
+mod formats;
+mod local;
+mod options;
+mod scan;
+mod system;
+mod types;
+mod write;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use bounds::Bound;
+pub use dataset::{ColumnStatistics, Dataset, Reader, Split, Statistics};
+pub use error::{Error, ErrorKind, Result};
+pub use local::LocalFileSystem;
+pub use options::Format;
+pub use scan::{Batches, Request};
+pub use system::{FileInfo, FileSystem, NewFile, OpenFile};
+pub use types::logical_type;
+pub use write::{TEXT_FORMAT, Writer};
+
+/// The way in to every file system. Clones share one cache of Parquet footers.
+#[derive(Clone)]
+pub struct Files {
+    systems: BTreeMap<String, Arc<dyn FileSystem>>,
+    footers: Arc<formats::parquet::FooterCache>,
+}
+
+const LOCAL_SCHEME: &str = "file";
+
+impl Default for Files {
+    fn default() -> Self {
+        Self {
+            systems: BTreeMap::new(),
+            footers: Arc::default(),
+        }
+        .with_system(LOCAL_SCHEME, Arc::new(LocalFileSystem))
+    }
+}
+
+impl std::fmt::Debug for Files {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_set().entries(self.systems.keys()).finish()
+    }
+}
+
+impl Files {
+    /// Sends locations that start with `scheme://` to `system`. Bare paths have the scheme `file`.
+    pub fn with_system(mut self, scheme: &str, system: Arc<dyn FileSystem>) -> Self {
+        self.systems.insert(scheme.to_owned(), system);
+        self
+    }
+
+    /// The form of a location to store: it means the same from any working directory.
+    pub fn absolute(&self, location: &str) -> Result<String> {
+        self.system(location)?
+            .absolute(location)
+            .map_err(|e| Error::io("find", location, &e))
+    }
+
+    fn system(&self, location: &str) -> Result<&dyn FileSystem> {
+        let scheme = match location.split_once("://") {
+            Some((scheme, _)) if scheme.chars().all(|c| c.is_ascii_alphanumeric()) => scheme,
+            _ => LOCAL_SCHEME,
+        };
+        match self.systems.get(&scheme.to_ascii_lowercase()) {
+            Some(system) => Ok(system.as_ref()),
+            None => {
+                let known: Vec<_> = self.systems.keys().map(|s| format!("{s}://")).collect();
+                Err(Error::invalid(format!(
+                    "{location}: {scheme}:// is not a known file system"
+                ))
+                .with_hint(format!("use a local path or one of {}", known.join(", "))))
+            }
+        }
+    }
+
+    fn input(&self, file: &FileInfo) -> Result<system::Input> {
+        let open = self.system(&file.path)?.open(file);
+        Ok(system::Input::new(
+            file.clone(),
+            open.map_err(|e| Error::io("read", &file.path, &e))?,
+        ))
+    }
+}

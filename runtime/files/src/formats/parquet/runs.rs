@@ -1,0 +1,285 @@
+//! Parquet's hybrid of repeated and bit-packed runs, which holds dictionary keys and NULL flags.
+
+use std::mem::MaybeUninit;
+
+use arrow::array::BooleanBufferBuilder;
+use arrow::buffer::NullBuffer;
+use bytes::{Buf, Bytes};
+use parquet::errors::Result;
+
+use super::column::corrupt;
+
+#[inline]
+pub(super) fn varint(data: &[u8], at: &mut usize) -> Option<u64> {
+    let mut value = 0;
+    for shift in (0..35).step_by(7) {
+        let byte = *data.get(*at)?;
+        *at += 1;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(value);
+        }
+    }
+    None
+}
+
+/// Decodes one-bit definition levels: `None` if cut short, `Some(None)` if nothing is NULL.
+pub(super) fn validity(data: &[u8], rows: usize) -> Option<Option<NullBuffer>> {
+    let mut bits = BooleanBufferBuilder::new(0);
+    let mut at = 0;
+    while bits.len() < rows {
+        let header = varint(data, &mut at)? as usize;
+        let (length, left) = (header >> 1, rows - bits.len());
+        if header & 1 == 1 {
+            let count = left.min(length * 8);
+            bits.append_packed_range(0..count, data.get(at..at + count.div_ceil(8))?);
+            at += length;
+            continue;
+        }
+        let valid = *data.get(at)? != 0;
+        at += 1;
+        if valid && length >= rows && bits.is_empty() {
+            return Some(None);
+        }
+        bits.append_n(left.min(length), valid);
+    }
+    Some(Some(NullBuffer::new(bits.finish())))
+}
+
+enum Run {
+    Repeated(u32),
+    /// Holds the position of the next key, in bits.
+    Packed(usize),
+}
+
+/// The dictionary keys of one page.
+pub(super) struct Keys {
+    data: Bytes,
+    width: usize,
+    next_header: usize,
+    run: Run,
+    run_left: usize,
+}
+
+/// So many keys stay in the first-level cache between being unpacked and being looked up.
+const BLOCK_KEYS: usize = 1024;
+
+impl Keys {
+    pub fn new(mut data: Bytes) -> Result<Self> {
+        // A page of nothing but NULLs may be empty.
+        let width = usize::from(data.try_get_u8().unwrap_or(0));
+        if width > 32 {
+            return Err(corrupt("dictionary keys are too wide"));
+        }
+        Ok(Self {
+            data,
+            width,
+            next_header: 0,
+            run: Run::Repeated(0),
+            run_left: 0,
+        })
+    }
+
+    /// Appends `count` keys, all less than `limit`.
+    pub fn read(&mut self, count: usize, limit: usize, keys: &mut Vec<u32>) -> Result<()> {
+        keys.reserve(count);
+        self.fill(&mut keys.spare_capacity_mut()[..count], limit)?;
+        // SAFETY: `fill` has written `count` keys.
+        unsafe { keys.set_len(keys.len() + count) };
+        Ok(())
+    }
+
+    /// Appends the dictionary's entries for the next `count` keys.
+    pub fn look_up<T: Copy>(
+        &mut self,
+        count: usize,
+        dictionary: &[T],
+        values: &mut Vec<T>,
+    ) -> Result<()> {
+        let mut block = [MaybeUninit::uninit(); BLOCK_KEYS];
+        for done in (0..count).step_by(BLOCK_KEYS) {
+            let keys = &mut block[..BLOCK_KEYS.min(count - done)];
+            self.fill(keys, dictionary.len())?;
+            // SAFETY: `fill` has written every key and checked it against the dictionary's length.
+            values.extend(
+                keys.iter()
+                    .map(|key| unsafe { *dictionary.get_unchecked(key.assume_init() as usize) }),
+            );
+        }
+        Ok(())
+    }
+
+    fn fill(&mut self, mut out: &mut [MaybeUninit<u32>], limit: usize) -> Result<()> {
+        while !out.is_empty() {
+            if self.run_left == 0 {
+                self.next_run()
+                    .ok_or_else(|| corrupt("a page is cut short"))?;
+                continue;
+            }
+            let (now, later) = out.split_at_mut(self.run_left.min(out.len()));
+            let highest = match &mut self.run {
+                Run::Repeated(key) => {
+                    now.fill(MaybeUninit::new(*key));
+                    *key
+                }
+                Run::Packed(bit) => {
+                    let highest = unpack(&self.data, *bit, self.width, now);
+                    *bit += now.len() * self.width;
+                    highest
+                }
+            };
+            if highest as usize >= limit {
+                return Err(corrupt("a key is not in its dictionary"));
+            }
+            self.run_left -= now.len();
+            out = later;
+        }
+        Ok(())
+    }
+
+    fn next_run(&mut self) -> Option<()> {
+        let header = varint(&self.data, &mut self.next_header)? as usize;
+        let (length, start) = (header >> 1, self.next_header);
+        if header & 1 == 1 {
+            // Some writers leave out the padding of the last run.
+            let stored = ((self.data.len() - start) * 8)
+                .checked_div(self.width)
+                .unwrap_or(usize::MAX);
+            (self.run, self.run_left) = (Run::Packed(start * 8), stored.min(length * 8));
+            self.next_header += length * self.width;
+        } else {
+            self.next_header += self.width.div_ceil(8);
+            let key = self
+                .data
+                .get(start..self.next_header)?
+                .iter()
+                .rfold(0, |key, &byte| key << 8 | u32::from(byte));
+            (self.run, self.run_left) = (Run::Repeated(key), length);
+        }
+        Some(())
+    }
+}
+
+/// Fills `out` with the `width`-bit numbers from bit number `bit` on, and returns the highest.
+fn unpack(data: &[u8], bit: usize, width: usize, out: &mut [MaybeUninit<u32>]) -> u32 {
+    #[cfg(target_arch = "x86_64")]
+    if width <= avx2::MAX_WIDTH && is_x86_feature_detected!("avx2") {
+        // SAFETY: the processor has AVX2.
+        let (done, highest) = unsafe { avx2::unpack(data, bit, width, out) };
+        return highest.max(unpack_each(
+            data,
+            bit + done * width,
+            width,
+            &mut out[done..],
+        ));
+    }
+    unpack_each(data, bit, width, out)
+}
+
+fn unpack_each(data: &[u8], mut bit: usize, width: usize, out: &mut [MaybeUninit<u32>]) -> u32 {
+    let mask = (1u64 << width) - 1;
+    let mut highest = 0;
+    for slot in out {
+        let rest = &data[bit / 8..];
+        let word = match rest.first_chunk() {
+            Some(word) => u64::from_le_bytes(*word),
+            None => rest
+                .iter()
+                .rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+        };
+        highest = highest.max(*slot.write((word >> (bit % 8) & mask) as u32));
+        bit += width;
+    }
+    highest
+}
+
+#[cfg(target_arch = "x86_64")]
+mod avx2 {
+    use std::arch::x86_64::*;
+    use std::mem::MaybeUninit;
+
+    /// With up to seven bits before it, a key this wide still lies within four bytes.
+    pub const MAX_WIDTH: usize = 25;
+
+    /// Unpacks eight keys a step, as far as that stays within `data`. Returns how many it did,
+    /// and the highest.
+    #[target_feature(enable = "avx2")]
+    pub fn unpack(
+        data: &[u8],
+        bit: usize,
+        width: usize,
+        out: &mut [MaybeUninit<u32>],
+    ) -> (usize, u32) {
+        // Eight keys take `width` bytes, so the layout within a step is the same for every step.
+        // Each half of the register is loaded with the 16 bytes that hold its four keys.
+        let (data, first) = (&data[bit / 8..], bit % 8);
+        let upper = (first + 4 * width) / 8;
+        let lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+        let (low, high) = (first as i32, first as i32 - 8 * upper as i32);
+        let bases = _mm256_setr_epi32(low, low, low, low, high, high, high, high);
+        let bits = _mm256_add_epi32(
+            _mm256_mullo_epi32(lanes, _mm256_set1_epi32(width as i32)),
+            bases,
+        );
+        let first_bytes =
+            _mm256_mullo_epi32(_mm256_srli_epi32::<3>(bits), _mm256_set1_epi32(0x0101_0101));
+        let shuffle = _mm256_add_epi32(first_bytes, _mm256_set1_epi32(0x0302_0100));
+        let shifts = _mm256_and_si256(bits, _mm256_set1_epi32(7));
+        let mask = _mm256_set1_epi32((1 << width) - 1);
+
+        let mut highest = _mm256_setzero_si256();
+        let (mut at, mut done) = (0, 0);
+        while done + 8 <= out.len() && at + upper + 16 <= data.len() {
+            // SAFETY: the loop's condition keeps both loads within `data` and the store within `out`.
+            unsafe {
+                let from = data.as_ptr().add(at);
+                let bytes = _mm256_loadu2_m128i(from.add(upper).cast(), from.cast());
+                let keys = _mm256_and_si256(
+                    _mm256_srlv_epi32(_mm256_shuffle_epi8(bytes, shuffle), shifts),
+                    mask,
+                );
+                _mm256_storeu_si256(out.as_mut_ptr().add(done).cast(), keys);
+                highest = _mm256_max_epu32(highest, keys);
+            }
+            at += width;
+            done += 8;
+        }
+        let four = _mm_max_epu32(
+            _mm256_castsi256_si128(highest),
+            _mm256_extracti128_si256::<1>(highest),
+        );
+        let two = _mm_max_epu32(four, _mm_srli_si128::<8>(four));
+        (
+            done,
+            _mm_cvtsi128_si32(_mm_max_epu32(two, _mm_srli_si128::<4>(two))) as u32,
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unpacks_every_width_from_every_position() {
+        let data: Vec<u8> = (0..400u32)
+            .map(|i| (i.wrapping_mul(2_654_435_761) >> 13) as u8)
+            .collect();
+        let bit_at = |bit: usize| u32::from(data[bit / 8] >> (bit % 8) & 1);
+        for width in 0..=32 {
+            for skipped in 0..9 {
+                let start = skipped * width;
+                let count = (data.len() * 8 - start) / width.max(1);
+                let expected: Vec<u32> = (0..count)
+                    .map(|i| (0..width).map(|b| bit_at(start + i * width + b) << b).sum())
+                    .collect();
+                let mut out = vec![MaybeUninit::new(0); count];
+                let highest = unpack(&data, start, width, &mut out);
+                // SAFETY: every slot started out initialised.
+                let found: Vec<u32> = out.iter().map(|key| unsafe { key.assume_init() }).collect();
+                assert_eq!(found, expected, "width {width}, after {skipped}");
+                assert_eq!(Some(&highest), expected.iter().max());
+            }
+        }
+    }
+}
