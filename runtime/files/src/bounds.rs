@@ -23,8 +23,7 @@ impl Bound {
     /// greater than any number, so `max` counts only when NaN is known to be absent or unwanted.
     pub(crate) fn excludes(&self, min: &dyn Array, max: &dyn Array, may_hold_nan: bool) -> bool {
         let is = |value: &dyn Array, order, end: &Option<ArrayRef>| {
-            end.as_ref()
-                .is_some_and(|end| compare(value, end) == Some(order))
+            end.as_ref().is_some_and(|end| compare(value, end) == Some(order))
         };
         if may_hold_nan && self.high.as_deref().and_then(float).is_none_or(f64::is_nan) {
             return false;
@@ -45,9 +44,5 @@ fn compare(a: &dyn Array, b: &dyn Array) -> Option<Ordering> {
 }
 
 fn float(value: &dyn Array) -> Option<f64> {
-    cast(value, &DataType::Float64)
-        .ok()?
-        .as_primitive::<Float64Type>()
-        .iter()
-        .next()?
+    cast(value, &DataType::Float64).ok()?.as_primitive::<Float64Type>().iter().next()?
 }

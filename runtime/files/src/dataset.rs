@@ -64,10 +64,7 @@ impl Files {
         options: &BTreeMap<String, String>,
         declared: Option<SchemaRef>,
     ) -> Result<Dataset> {
-        let mut files = self
-            .system(location)?
-            .list(location)
-            .map_err(|e| Error::io("read", location, &e))?;
+        let mut files = self.system(location)?.list(location).map_err(|e| Error::io("read", location, &e))?;
         files.sort_by(|a, b| a.path.cmp(&b.path));
         files.dedup();
         let mut options = Options::new(options);
@@ -75,11 +72,7 @@ impl Files {
             (Some(format), true) if declared.is_some() => format,
             (_, true) => {
                 let kind = ErrorKind::Io(std::io::ErrorKind::NotFound);
-                return Err(Error {
-                    kind,
-                    message: format!("no files match {location}"),
-                    hint: None,
-                });
+                return Err(Error { kind, message: format!("no files match {location}"), hint: None });
             }
             (Some(format), false) => format,
             (None, false) => shared_format(location, &files)?,
@@ -90,14 +83,8 @@ impl Files {
     }
 
     /// Opens exactly these files, which may be none, as a table with a known schema.
-    pub fn open_files(
-        &self,
-        files: Vec<FileInfo>,
-        format: Format,
-        schema: SchemaRef,
-    ) -> Result<Dataset> {
-        let options = BTreeMap::from([("hive_partitioning".to_owned(), "false".to_owned())]);
-        self.assemble(files, format, Options::new(&options), Some(schema))
+    pub fn open_files(&self, files: Vec<FileInfo>, format: Format, schema: SchemaRef) -> Result<Dataset> {
+        self.assemble(files, format, Options::new(&BTreeMap::new()), Some(schema))
     }
 
     fn assemble(
@@ -108,58 +95,30 @@ impl Files {
         declared: Option<SchemaRef>,
     ) -> Result<Dataset> {
         let use_folders = options.flag("hive_partitioning")?.unwrap_or(true);
-        let mut settings = Settings::new(format, &mut options)?;
+        let settings = Settings::new(format, &mut options)?;
         options.finish(format)?;
 
-        let mut keys = if use_folders {
-            folders::columns(&files)
-        } else {
-            Vec::new()
-        };
-        let is_key = |keys: &[Field], name: &str| {
-            position(keys.iter().map(|key| key.name().as_str()), name).is_some()
-        };
+        let mut keys = if use_folders { folders::columns(&files) } else { Vec::new() };
+        let is_key = |keys: &[Field], name: &str| position(keys.iter().map(|key| key.name().as_str()), name).is_some();
         let declared: Option<Vec<Field>> = declared.map(|schema| {
-            schema
-                .fields()
-                .iter()
-                .map(|f| Field::new(f.name(), logical_type(f.data_type()), true))
-                .collect()
+            schema.fields().iter().map(|f| Field::new(f.name(), logical_type(f.data_type()), true)).collect()
         });
-        let in_files: Option<Vec<Field>> = declared.as_ref().map(|all| {
-            all.iter()
-                .filter(|f| !is_key(&keys, f.name()))
-                .cloned()
-                .collect()
-        });
+        let in_files: Option<Vec<Field>> =
+            declared.as_ref().map(|all| all.iter().filter(|f| !is_key(&keys, f.name())).cloned().collect());
         let (sources, found) = settings.inspect(self, &files, in_files.as_deref())?;
 
         // A column inside the files wins over a folder of the same name.
         keys.retain(|key| !sources.iter().any(|source| source.has_column(key.name())));
-        let fields =
-            declared.unwrap_or_else(|| found.into_iter().chain(keys.iter().cloned()).collect());
-        let folder_columns = (0..fields.len())
-            .filter(|&i| is_key(&keys, fields[i].name()))
-            .collect();
-        let reader = Reader {
-            settings,
-            schema: Arc::new(Schema::new(fields)),
-            folder_columns,
-        };
-        Ok(Dataset {
-            reader,
-            files: files.into(),
-            sources: sources.into(),
-        })
+        let fields = declared.unwrap_or_else(|| found.into_iter().chain(keys.iter().cloned()).collect());
+        let folder_columns = (0..fields.len()).filter(|&i| is_key(&keys, fields[i].name())).collect();
+        let reader = Reader { settings, schema: Arc::new(Schema::new(fields)), folder_columns };
+        Ok(Dataset { reader, files: files.into(), sources: sources.into() })
     }
 }
 
 fn shared_format(location: &str, files: &[FileInfo]) -> Result<Format> {
     let format = Format::required_of(&files[0].path)?;
-    match files
-        .iter()
-        .find(|file| Format::of_path(&file.path).map(Format::name) != Some(format.name()))
-    {
+    match files.iter().find(|file| Format::of_path(&file.path).map(Format::name) != Some(format.name())) {
         None => Ok(format),
         Some(other) => Err(Error::invalid(format!(
             "{location} holds files of different kinds: {} and {}",
@@ -186,98 +145,49 @@ impl Dataset {
     /// Pieces in file order, each with at most about `split_bytes` of the wanted columns where
     /// the format can be cut.
     pub fn splits(&self, columns: &[usize], split_bytes: u64) -> Result<Vec<Split>> {
-        let fields: Vec<FieldRef> = columns
-            .iter()
-            .map(|&i| self.reader.schema.fields()[i].clone())
-            .collect();
-        Ok(self
-            .sources
-            .iter()
-            .flat_map(|source| source.splits(&fields, split_bytes.max(1)))
-            .collect())
+        let fields: Vec<FieldRef> = columns.iter().map(|&i| self.reader.schema.fields()[i].clone()).collect();
+        Ok(self.sources.iter().flat_map(|source| source.splits(&fields, split_bytes.max(1))).collect())
     }
 
     pub fn statistics(&self) -> Statistics {
-        let rows = self
-            .sources
-            .iter()
-            .fold(0u64, |sum, source| sum.saturating_add(source.rows()));
+        let rows = self.sources.iter().fold(0u64, |sum, source| sum.saturating_add(source.rows()));
         let column = |(index, field): (usize, &FieldRef)| {
             let mut statistics = if self.reader.folder_columns.contains(&index) {
-                let values = self
-                    .files
-                    .iter()
-                    .map(|file| folders::value(&file.path, field.name()));
+                let values = self.files.iter().map(|file| folders::value(&file.path, field.name()));
                 let distinct = values.collect::<std::collections::HashSet<_>>().len() as u64;
-                ColumnStatistics {
-                    distinct: Some(distinct),
-                    ..ColumnStatistics::default()
-                }
+                ColumnStatistics { distinct: Some(distinct), ..ColumnStatistics::default() }
             } else {
                 self.merged_statistics(field, rows)
             };
-            let least = field
-                .data_type()
-                .primitive_width()
-                .map_or(16.0, |width| width as f64);
+            let least = field.data_type().primitive_width().map_or(16.0, |width| width as f64);
             statistics.bytes_per_row = statistics.bytes_per_row.max(least);
             statistics
         };
-        Statistics {
-            rows,
-            columns: self
-                .reader
-                .schema
-                .fields()
-                .iter()
-                .enumerate()
-                .map(column)
-                .collect(),
-        }
+        Statistics { rows, columns: self.reader.schema.fields().iter().enumerate().map(column).collect() }
     }
 
     fn merged_statistics(&self, field: &Field, rows: u64) -> ColumnStatistics {
-        let mut merged = ColumnStatistics {
-            nulls: Some(0),
-            ..ColumnStatistics::default()
-        };
+        let mut merged = ColumnStatistics { nulls: Some(0), ..ColumnStatistics::default() };
         let mut ranges = Vec::new();
         for source in self.sources.iter().filter(|source| source.rows() > 0) {
             let one = source.statistics(field);
             if one.nulls != Some(source.rows()) {
                 ranges.push(one.range);
             }
-            merged.nulls = merged
-                .nulls
-                .zip(one.nulls)
-                .map(|(a, b)| a.saturating_add(b));
+            merged.nulls = merged.nulls.zip(one.nulls).map(|(a, b)| a.saturating_add(b));
             merged.bytes_per_row += one.bytes_per_row * source.rows() as f64 / rows as f64;
         }
-        let ranges: Vec<(f64, f64)> = ranges
-            .into_iter()
-            .collect::<Option<_>>()
-            .unwrap_or_default();
-        merged.range = ranges
-            .iter()
-            .copied()
-            .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        let ranges: Vec<(f64, f64)> = ranges.into_iter().collect::<Option<_>>().unwrap_or_default();
+        merged.range = ranges.iter().copied().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
         let largest = self.sources.iter().max_by_key(|source| source.rows());
-        merged.distinct = largest
-            .and_then(|source| source.sample_distinct(field))
-            .map(|sample| {
-                let files_are_clustered =
-                    matches!(ranges[..], [first, .., last] if first.1 < last.0);
-                let estimate = sample.extrapolate(
-                    rows.saturating_sub(merged.nulls.unwrap_or(0)),
-                    files_are_clustered,
-                );
-                match merged.range {
-                    Some((low, high)) if field.data_type().is_integer() => {
-                        estimate.min((high - low + 1.0) as u64).max(1)
-                    }
-                    _ => estimate,
-                }
-            });
+        merged.distinct = largest.and_then(|source| source.sample_distinct(field)).map(|sample| {
+            let files_are_clustered = matches!(ranges[..], [first, .., last] if first.1 < last.0);
+            let estimate = sample.extrapolate(rows.saturating_sub(merged.nulls.unwrap_or(0)), files_are_clustered);
+            match merged.range {
+                Some((low, high)) if field.data_type().is_integer() => estimate.min((high - low + 1.0) as u64).max(1),
+                _ => estimate,
+            }
+        });
         merged
     }
 
@@ -285,28 +195,18 @@ impl Dataset {
     fn check_columns_exist(&self, location: &str) -> Result<()> {
         let fields = self.reader.schema.fields();
         if fields.is_empty() {
-            return Err(Error::invalid(format!(
-                "{location} is empty: it has no columns"
-            )));
+            return Err(Error::invalid(format!("{location} is empty: it has no columns")));
         }
         if self.sources.iter().all(|source| source.rows() == 0) {
             return Ok(());
         }
         let missing = fields.iter().enumerate().find(|(index, field)| {
             !self.reader.folder_columns.contains(index)
-                && !self
-                    .sources
-                    .iter()
-                    .any(|source| source.has_column(field.name()))
+                && !self.sources.iter().any(|source| source.has_column(field.name()))
         });
         match missing {
-            Some((_, field)) => Err(Error::invalid(format!(
-                "{location} has no column named {}",
-                field.name()
-            ))
-            .with_hint(
-                "columns are matched by name; leave out the column list to take the file's own",
-            )),
+            Some((_, field)) => Err(Error::invalid(format!("{location} has no column named {}", field.name()))
+                .with_hint("columns are matched by name; leave out the column list to take the file's own")),
             None => Ok(()),
         }
     }
@@ -314,12 +214,7 @@ impl Dataset {
 
 impl std::fmt::Debug for Dataset {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            f,
-            "Dataset({} {} files)",
-            self.files.len(),
-            self.reader.format().name()
-        )
+        write!(f, "Dataset({} {} files)", self.files.len(), self.reader.format().name())
     }
 }
 

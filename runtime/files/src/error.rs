@@ -24,38 +24,21 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
-        Self {
-            kind: ErrorKind::Invalid,
-            message: message.into(),
-            hint: None,
-        }
+        Self { kind: ErrorKind::Invalid, message: message.into(), hint: None }
     }
 
     pub(crate) fn io(verb: &str, path: &str, error: &io::Error) -> Self {
-        if let Some(ours) = error
-            .get_ref()
-            .and_then(|inner| inner.downcast_ref::<Self>())
-        {
+        if let Some(ours) = error.get_ref().and_then(|inner| inner.downcast_ref::<Self>()) {
             return ours.clone();
         }
         let cause = error.to_string();
         let cause = cause.split(" (os error").next().unwrap_or_default();
-        Self {
-            kind: ErrorKind::Io(error.kind()),
-            message: format!("cannot {verb} {path}: {cause}"),
-            hint: None,
-        }
+        Self { kind: ErrorKind::Io(error.kind()), message: format!("cannot {verb} {path}: {cause}"), hint: None }
     }
 
     /// Reports a decoder's complaint about a file, unless a failed read lies beneath it.
-    pub(crate) fn damaged(
-        path: &str,
-        format: &str,
-        error: &(dyn std::error::Error + 'static),
-    ) -> Self {
-        Self::beneath(error).unwrap_or_else(|| {
-            Self::invalid(format!("{path} is damaged or is not {format}: {error}"))
-        })
+    pub(crate) fn damaged(path: &str, format: &str, error: &(dyn std::error::Error + 'static)) -> Self {
+        Self::beneath(error).unwrap_or_else(|| Self::invalid(format!("{path} is damaged or is not {format}: {error}")))
     }
 
     /// Finds one of our errors that a library has wrapped in its own.
@@ -83,9 +66,6 @@ impl From<Error> for io::Error {
 
 /// Runs a library's decoder, some of which assert on what they read instead of checking it.
 pub(crate) fn contain<T>(path: &str, decode: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|_| {
-        Err(Error::invalid(format!(
-            "{path} is damaged: it cannot be decoded"
-        )))
-    })
+    catch_unwind(AssertUnwindSafe(decode))
+        .unwrap_or_else(|_| Err(Error::invalid(format!("{path} is damaged: it cannot be decoded"))))
 }

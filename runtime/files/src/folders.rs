@@ -7,10 +7,7 @@ use crate::FileInfo;
 
 fn pairs(path: &str) -> impl DoubleEndedIterator<Item = (&str, &str)> {
     let folders = path.rsplit_once('/').map_or("", |(folders, _)| folders);
-    folders
-        .split('/')
-        .filter_map(|folder| folder.split_once('='))
-        .filter(|(key, _)| !key.is_empty())
+    folders.split('/').filter_map(|folder| folder.split_once('=')).filter(|(key, _)| !key.is_empty())
 }
 
 /// What the file's folders say of `key`; `None` is NULL.
@@ -20,9 +17,7 @@ pub(crate) fn value(path: &str, key: &str) -> Option<String> {
 }
 
 fn unescape(text: &str) -> String {
-    percent_encoding::percent_decode_str(text)
-        .decode_utf8_lossy()
-        .into_owned()
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
 /// A column for each key, of the narrowest type that spells every value as its folder does.
@@ -35,19 +30,10 @@ pub(crate) fn columns(files: &[FileInfo]) -> Vec<Field> {
         }
     }
     let column = |key: String| {
-        let values: Vec<String> = files
-            .iter()
-            .filter_map(|file| value(&file.path, &key))
-            .collect();
-        let data_type = if values
-            .iter()
-            .all(|v| v.parse::<i64>().is_ok_and(|n| n.to_string() == *v))
-        {
+        let values: Vec<String> = files.iter().filter_map(|file| value(&file.path, &key)).collect();
+        let data_type = if values.iter().all(|v| v.parse::<i64>().is_ok_and(|n| n.to_string() == *v)) {
             DataType::Int64
-        } else if values
-            .iter()
-            .all(|v| v.parse::<NaiveDate>().is_ok_and(|d| d.to_string() == *v))
-        {
+        } else if values.iter().all(|v| v.parse::<NaiveDate>().is_ok_and(|d| d.to_string() == *v)) {
             DataType::Date32
         } else {
             DataType::Utf8View

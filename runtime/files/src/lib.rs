@@ -26,7 +26,7 @@ use std::sync::Arc;
 pub use bounds::Bound;
 pub use dataset::{ColumnStatistics, Dataset, Reader, Split, Statistics};
 pub use error::{Error, ErrorKind, Result};
-pub use local::LocalFileSystem;
+pub use local::{LocalFileSystem, is_hidden};
 pub use options::Format;
 pub use scan::{Batches, Request};
 pub use system::{FileInfo, FileSystem, NewFile, OpenFile};
@@ -44,11 +44,7 @@ const LOCAL_SCHEME: &str = "file";
 
 impl Default for Files {
     fn default() -> Self {
-        Self {
-            systems: BTreeMap::new(),
-            footers: Arc::default(),
-        }
-        .with_system(LOCAL_SCHEME, Arc::new(LocalFileSystem))
+        Self { systems: BTreeMap::new(), footers: Arc::default() }.with_system(LOCAL_SCHEME, Arc::new(LocalFileSystem))
     }
 }
 
@@ -67,9 +63,7 @@ impl Files {
 
     /// The form of a location to store: it means the same from any working directory.
     pub fn absolute(&self, location: &str) -> Result<String> {
-        self.system(location)?
-            .absolute(location)
-            .map_err(|e| Error::io("find", location, &e))
+        self.system(location)?.absolute(location).map_err(|e| Error::io("find", location, &e))
     }
 
     fn system(&self, location: &str) -> Result<&dyn FileSystem> {
@@ -81,19 +75,14 @@ impl Files {
             Some(system) => Ok(system.as_ref()),
             None => {
                 let known: Vec<_> = self.systems.keys().map(|s| format!("{s}://")).collect();
-                Err(Error::invalid(format!(
-                    "{location}: {scheme}:// is not a known file system"
-                ))
-                .with_hint(format!("use a local path or one of {}", known.join(", "))))
+                Err(Error::invalid(format!("{location}: {scheme}:// is not a known file system"))
+                    .with_hint(format!("use a local path or one of {}", known.join(", "))))
             }
         }
     }
 
     fn input(&self, file: &FileInfo) -> Result<system::Input> {
         let open = self.system(&file.path)?.open(file);
-        Ok(system::Input::new(
-            file.clone(),
-            open.map_err(|e| Error::io("read", &file.path, &e))?,
-        ))
+        Ok(system::Input::new(file.clone(), open.map_err(|e| Error::io("read", &file.path, &e))?))
     }
 }

@@ -24,16 +24,13 @@ impl FileSystem for LocalFileSystem {
             collect(&path, &mut files)?;
             return Ok(files);
         }
-        let options = glob::MatchOptions {
-            require_literal_leading_dot: true,
-            ..glob::MatchOptions::new()
-        };
+        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
         let matches = glob::glob_with(&pattern(&path)?, options)
             .map_err(|e| Error::invalid(format!("{location} is not a valid pattern: {}", e.msg)))?;
-        let wants_hidden = path.file_name().is_some_and(is_hidden);
+        let wants_hidden = has_hidden_name(&path);
         for found in matches {
             let found = found.map_err(io::Error::from)?;
-            if wants_hidden || !found.file_name().is_some_and(is_hidden) {
+            if wants_hidden || !has_hidden_name(&found) {
                 collect(&found, &mut files)?;
             }
         }
@@ -46,23 +43,15 @@ impl FileSystem for LocalFileSystem {
         if (metadata.len(), version(&metadata)) != (listed.size, listed.version) {
             return Err(changed(&listed.path));
         }
-        Ok(Arc::new(LocalFile {
-            file,
-            path: listed.path.clone(),
-        }))
+        Ok(Arc::new(LocalFile { file, path: listed.path.clone() }))
     }
 
     fn create(&self, location: &str) -> io::Result<Box<dyn NewFile>> {
         let target = resolve(location)?;
         let existing = fs::metadata(&target).ok();
-        if existing
-            .as_ref()
-            .is_some_and(|metadata| !metadata.is_file())
-        {
+        if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
             // A device or a pipe is written to, never replaced. A folder fails here.
-            return Ok(Box::new(Unnamed(
-                File::options().write(true).open(&target)?,
-            )));
+            return Ok(Box::new(Unnamed(File::options().write(true).open(&target)?)));
         }
         let target = target.canonicalize().unwrap_or(target);
         let folder = target.parent().unwrap_or(Path::new("/"));
@@ -94,24 +83,22 @@ fn resolve(location: &str) -> io::Result<PathBuf> {
 
 /// Escapes the leading folders that exist as written, such as the working directory.
 fn pattern(path: &Path) -> io::Result<String> {
-    let root = path
-        .ancestors()
-        .find(|folder| folder.is_dir())
-        .unwrap_or(Path::new("/"));
+    let root = path.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("/"));
     let rest = path.strip_prefix(root).unwrap_or(path);
     text(&Path::new(&glob::Pattern::escape(text(root)?)).join(rest)).map(str::to_owned)
 }
 
 fn text(path: &Path) -> io::Result<&str> {
-    path.to_str().ok_or_else(|| {
-        Error::invalid(format!("the name of {} is not UTF-8", path.display())).into()
-    })
+    path.to_str().ok_or_else(|| Error::invalid(format!("the name of {} is not UTF-8", path.display())).into())
 }
 
 /// Markers such as `_SUCCESS` and `.part-0.crc`. A `_key=value` folder holds data.
-fn is_hidden(name: &std::ffi::OsStr) -> bool {
-    let name = name.as_encoded_bytes();
-    name.starts_with(b".") || (name.starts_with(b"_") && !name.contains(&b'='))
+pub fn is_hidden(name: &str) -> bool {
+    name.starts_with('.') || (name.starts_with('_') && !name.contains('='))
+}
+
+fn has_hidden_name(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| is_hidden(&name.to_string_lossy()))
 }
 
 fn collect(path: &Path, files: &mut Vec<FileInfo>) -> io::Result<()> {
@@ -121,7 +108,7 @@ fn collect(path: &Path, files: &mut Vec<FileInfo>) -> io::Result<()> {
     if metadata.is_dir() {
         for entry in fs::read_dir(path).map_err(named)? {
             let entry = entry.map_err(named)?;
-            if !is_hidden(&entry.file_name()) {
+            if !has_hidden_name(&entry.path()) {
                 collect(&entry.path(), files)?;
             }
         }
@@ -130,23 +117,19 @@ fn collect(path: &Path, files: &mut Vec<FileInfo>) -> io::Result<()> {
             path: name.to_owned(),
             size: metadata.len(),
             version: version(&metadata),
+            handle: Bytes::new(),
         });
     } else {
-        return Err(Error::invalid(format!(
-            "{name} is a pipe or a device, which cannot be read twice"
-        ))
-        .with_hint("save the data to a file first")
-        .into());
+        return Err(Error::invalid(format!("{name} is a pipe or a device, which cannot be read twice"))
+            .with_hint("save the data to a file first")
+            .into());
     }
     Ok(())
 }
 
 /// The inode tells apart two files that took one name within a tick of the clock.
 fn version(metadata: &Metadata) -> u64 {
-    let nanoseconds = metadata
-        .mtime()
-        .wrapping_mul(1_000_000_000)
-        .wrapping_add(metadata.mtime_nsec());
+    let nanoseconds = metadata.mtime().wrapping_mul(1_000_000_000).wrapping_add(metadata.mtime_nsec());
     nanoseconds as u64 ^ metadata.ino().rotate_left(32)
 }
 
@@ -166,11 +149,7 @@ impl OpenFile for LocalFile {
         let mut bytes = Vec::with_capacity(length);
         while bytes.len() < length {
             let position = offset + bytes.len() as u64;
-            match rustix::io::pread(
-                &self.file,
-                rustix::buffer::spare_capacity(&mut bytes),
-                position,
-            ) {
+            match rustix::io::pread(&self.file, rustix::buffer::spare_capacity(&mut bytes), position) {
                 Ok(0) => return Err(changed(&self.path)),
                 Ok(_) | Err(rustix::io::Errno::INTR) => {}
                 Err(error) => return Err(error.into()),
@@ -202,9 +181,6 @@ impl NewFile for Replacement {
         if self.target.exists() {
             self.file.as_file().sync_data()?;
         }
-        self.file
-            .persist(&self.target)
-            .map(drop)
-            .map_err(|failed| failed.error)
+        self.file.persist(&self.target).map(drop).map_err(|failed| failed.error)
     }
 }

@@ -48,8 +48,7 @@ impl Format {
 
     pub(crate) fn required_of(path: &str) -> Result<Self> {
         Self::of_path(path).ok_or_else(|| {
-            Error::invalid(format!("cannot tell the format of {path} from its name"))
-                .with_hint(FORMAT_HINT)
+            Error::invalid(format!("cannot tell the format of {path} from its name")).with_hint(FORMAT_HINT)
         })
     }
 
@@ -103,14 +102,8 @@ impl Options {
             "dateformat" => "date_format".to_owned(),
             other => other.to_owned(),
         };
-        let left = given
-            .iter()
-            .map(|(key, value)| (standard(key), value.clone()))
-            .collect();
-        Self {
-            left,
-            known: Vec::new(),
-        }
+        let left = given.iter().map(|(key, value)| (standard(key), value.clone())).collect();
+        Self { left, known: Vec::new() }
     }
 
     pub fn text(&mut self, key: &'static str) -> Option<String> {
@@ -129,19 +122,15 @@ impl Options {
         };
         match parse(&value) {
             Some(parsed) => Ok(Some(parsed)),
-            None => Err(Error::invalid(format!(
-                "the option {key} must be {expected}, not '{value}'"
-            ))),
+            None => Err(Error::invalid(format!("the option {key} must be {expected}, not '{value}'"))),
         }
     }
 
     pub fn flag(&mut self, key: &'static str) -> Result<Option<bool>> {
-        self.parsed(key, "true or false", |value| {
-            match value.to_ascii_lowercase().as_str() {
-                "true" | "1" | "on" | "yes" | "" => Some(true),
-                "false" | "0" | "off" | "no" => Some(false),
-                _ => None,
-            }
+        self.parsed(key, "true or false", |value| match value.to_ascii_lowercase().as_str() {
+            "true" | "1" | "on" | "yes" | "" => Some(true),
+            "false" | "0" | "off" | "no" => Some(false),
+            _ => None,
         })
     }
 
@@ -159,11 +148,7 @@ impl Options {
     }
 
     pub fn format(&mut self) -> Result<Option<Format>> {
-        self.parsed(
-            "format",
-            "parquet, csv, tsv, json, jsonl or arrow",
-            Format::named,
-        )
+        self.parsed("format", "parquet, csv, tsv, json, jsonl or arrow", Format::named)
     }
 
     /// Refuses whatever nobody took.
@@ -172,9 +157,7 @@ impl Options {
             return Ok(());
         };
         self.known.sort_unstable();
-        Err(
-            Error::invalid(format!("{} files have no option '{key}'", format.name()))
-                .with_hint(format!("the options are {}", self.known.join(", "))),
-        )
+        Err(Error::invalid(format!("{} files have no option '{key}'", format.name()))
+            .with_hint(format!("the options are {}", self.known.join(", "))))
     }
 }

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, RecordBatch, RecordBatchOptions, StringViewArray, UInt32Array, new_null_array,
-};
+use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, StringViewArray, UInt32Array, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options, take};
 use arrow_schema::{ArrowError, DataType, Field, FieldRef, Schema, SchemaRef};
 
@@ -55,26 +53,16 @@ impl Files {
             let field = field(column);
             origins.push(if in_folder(column) {
                 Origin::Folder(folder_value(path, &field)?)
-            } else if let Some(index) = wanted
-                .fields
-                .iter()
-                .position(|other| Arc::ptr_eq(other, &field))
-            {
+            } else if let Some(index) = wanted.fields.iter().position(|other| Arc::ptr_eq(other, &field)) {
                 Origin::File(index)
             } else {
                 wanted.fields.push(field);
                 Origin::File(wanted.fields.len() - 1)
             });
         }
-        let fields: Vec<FieldRef> = request
-            .columns
-            .iter()
-            .map(|&column| field(column))
-            .collect();
+        let fields: Vec<FieldRef> = request.columns.iter().map(|&column| field(column)).collect();
         Ok(Box::new(Scan {
-            decoder: Some(contain(path, || {
-                reader.settings.decoder(self, split, wanted)
-            })?),
+            decoder: Some(contain(path, || reader.settings.decoder(self, split, wanted))?),
             path: path.clone(),
             origins,
             schema: Arc::new(Schema::new(fields.clone())),
@@ -92,22 +80,14 @@ fn convert(array: ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     if array.data_type() == to {
         return Ok(array);
     }
-    cast_with_options(
-        &array,
-        to,
-        &CastOptions {
-            safe: false,
-            ..CastOptions::default()
-        },
-    )
+    if let Some(intervals) = crate::formats::parquet::intervals::restore(&array, to) {
+        return Ok(intervals);
+    }
+    cast_with_options(&array, to, &CastOptions { safe: false, ..CastOptions::default() })
 }
 
 fn mismatch(path: &str, field: &Field, error: &ArrowError) -> Error {
-    Error::invalid(format!(
-        "{path}: column {} cannot be read as {}: {error}",
-        field.name(),
-        field.data_type()
-    ))
+    Error::invalid(format!("{path}: column {} cannot be read as {}: {error}", field.name(), field.data_type()))
 }
 
 enum Origin {
@@ -141,15 +121,11 @@ impl Scan {
         let column = |(origin, field): (&Origin, &FieldRef)| {
             let wanted = field.data_type();
             match origin {
-                Origin::Folder(value) => {
-                    take(value, &UInt32Array::from_value(0, decoded.rows), None)
-                }
+                Origin::Folder(value) => take(value, &UInt32Array::from_value(0, decoded.rows), None),
                 Origin::File(index) => match &decoded.columns[*index] {
                     None => Ok(new_null_array(wanted, decoded.rows)),
                     Some(array) => match array.data_type() {
-                        DataType::Dictionary(_, values)
-                            if keeps_dictionaries && **values == *wanted =>
-                        {
+                        DataType::Dictionary(_, values) if keeps_dictionaries && **values == *wanted => {
                             Ok(array.clone())
                         }
                         _ => convert(array.clone(), wanted),
@@ -158,27 +134,11 @@ impl Scan {
             }
             .map_err(|error| mismatch(&self.path, field, &error))
         };
-        let columns: Vec<ArrayRef> = self
-            .origins
-            .iter()
-            .zip(&self.fields)
-            .map(column)
-            .collect::<Result<_>>()?;
-        if columns
-            .iter()
-            .zip(self.schema.fields())
-            .any(|(array, field)| array.data_type() != field.data_type())
-        {
-            let retyped = |(array, field): (&ArrayRef, &FieldRef)| {
-                Field::new(field.name(), array.data_type().clone(), true)
-            };
-            self.schema = Arc::new(Schema::new(
-                columns
-                    .iter()
-                    .zip(&self.fields)
-                    .map(retyped)
-                    .collect::<Vec<_>>(),
-            ));
+        let columns: Vec<ArrayRef> = self.origins.iter().zip(&self.fields).map(column).collect::<Result<_>>()?;
+        if columns.iter().zip(self.schema.fields()).any(|(array, field)| array.data_type() != field.data_type()) {
+            let retyped =
+                |(array, field): (&ArrayRef, &FieldRef)| Field::new(field.name(), array.data_type().clone(), true);
+            self.schema = Arc::new(Schema::new(columns.iter().zip(&self.fields).map(retyped).collect::<Vec<_>>()));
         }
         let options = RecordBatchOptions::new().with_row_count(Some(decoded.rows));
         RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)

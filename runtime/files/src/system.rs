@@ -16,6 +16,8 @@ pub struct FileInfo {
     pub size: u64,
     /// Differs whenever the content does: a modification time or a file's id.
     pub version: u64,
+    /// Whatever else its file system needs to open it as it was. Empty for local files.
+    pub handle: Bytes,
 }
 
 pub trait FileSystem: Send + Sync {
@@ -42,6 +44,9 @@ pub trait OpenFile: Send + Sync {
 
 /// A file being written. Dropping it leaves nothing behind.
 pub trait NewFile: Write + Send {
+    /// Says that what follows can be read apart from what came before, as a row group can.
+    fn boundary(&mut self) {}
+
     /// Puts the file in place of whatever had its name.
     fn commit(self: Box<Self>) -> io::Result<()>;
 }
@@ -74,10 +79,7 @@ pub(crate) struct Input {
 
 impl Input {
     pub fn new(info: FileInfo, file: Arc<dyn OpenFile>) -> Self {
-        Self {
-            info: Arc::new(info),
-            file,
-        }
+        Self { info: Arc::new(info), file }
     }
 
     pub fn path(&self) -> &str {
@@ -92,13 +94,9 @@ impl Input {
     pub fn read(&self, offset: u64, length: usize) -> Result<Bytes> {
         if offset.saturating_add(length as u64) > self.size() {
             let path = self.path();
-            return Err(Error::invalid(format!(
-                "{path} is damaged or cut short: it points past its own end"
-            )));
+            return Err(Error::invalid(format!("{path} is damaged or cut short: it points past its own end")));
         }
-        self.file
-            .read_at(offset, length)
-            .map_err(|e| Error::io("read", self.path(), &e))
+        self.file.read_at(offset, length).map_err(|e| Error::io("read", self.path(), &e))
     }
 
     /// `length` bytes, or as many as the file has left.
@@ -111,12 +109,7 @@ impl Input {
 
     /// Reads on from `offset`, fetching `step` bytes at a time.
     pub fn stream(&self, offset: u64, step: usize) -> InputStream {
-        InputStream {
-            input: self.clone(),
-            offset,
-            step,
-            ready: Bytes::new(),
-        }
+        InputStream { input: self.clone(), offset, step, ready: Bytes::new() }
     }
 }
 

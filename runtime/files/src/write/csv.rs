@@ -19,22 +19,11 @@ pub(super) struct CsvEncoder {
 
 impl CsvEncoder {
     pub fn new(format: Format, options: &mut Options, schema: &Schema) -> Result<Self> {
-        let delimiter = options
-            .character("delimiter")?
-            .unwrap_or(format.delimiter());
+        let delimiter = options.character("delimiter")?.unwrap_or(format.delimiter());
         let null = options.text("null").unwrap_or_default();
-        let mut encoder = Self {
-            delimiter: delimiter.into(),
-            null,
-            special: [false; 256],
-            header: String::new(),
-        };
+        let mut encoder = Self { delimiter: delimiter.into(), null, special: [false; 256], header: String::new() };
         // With one column, a reader has no delimiter to see and could take another for it.
-        let others = if schema.fields().len() == 1 {
-            DELIMITERS
-        } else {
-            &[]
-        };
+        let others = if schema.fields().len() == 1 { DELIMITERS } else { &[] };
         for &byte in [delimiter, b'"', b'\n', b'\r'].iter().chain(others) {
             encoder.special[usize::from(byte)] = true;
         }
@@ -53,15 +42,9 @@ impl CsvEncoder {
     pub fn encode(&mut self, batch: &RecordBatch) -> Result<String, ArrowError> {
         let mut columns = Vec::new();
         for column in batch.columns() {
-            let is_bare =
-                column.data_type().is_numeric() && DELIMITERS.contains(&(self.delimiter as u8));
+            let is_bare = column.data_type().is_numeric() && DELIMITERS.contains(&(self.delimiter as u8));
             let formatter = ArrayFormatter::try_new(column, &TEXT_FORMAT)?;
-            columns.push((
-                column.logical_nulls(),
-                column.as_string_view_opt(),
-                formatter,
-                is_bare,
-            ));
+            columns.push((column.logical_nulls(), column.as_string_view_opt(), formatter, is_bare));
         }
         let mut out = std::mem::take(&mut self.header);
         out.reserve(batch.num_rows() * batch.num_columns() * 8);
@@ -93,9 +76,7 @@ impl CsvEncoder {
     fn push_text(&self, text: &str, out: &mut String) {
         let is_plain = match text.as_bytes() {
             [] | [b' ', ..] | [.., b' '] | [0xef, 0xbb, 0xbf, ..] => false,
-            bytes => !bytes.iter().fold(false, |found, &byte| {
-                found | self.special[usize::from(byte)]
-            }),
+            bytes => !bytes.iter().fold(false, |found, &byte| found | self.special[usize::from(byte)]),
         };
         if is_plain && text != self.null {
             return out.push_str(text);

@@ -17,14 +17,8 @@ pub(super) struct JsonEncoder {
 
 impl JsonEncoder {
     pub fn new(format: Format) -> Self {
-        let options = EncoderOptions::default()
-            .with_explicit_nulls(true)
-            .with_encoder_factory(Arc::new(Floats));
-        Self {
-            is_array: format == Format::Json,
-            started: false,
-            options,
-        }
+        let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Floats));
+        Self { is_array: format == Format::Json, started: false, options }
     }
 
     pub fn encode(&mut self, batch: RecordBatch) -> Result<Vec<u8>, ArrowError> {
@@ -34,11 +28,7 @@ impl JsonEncoder {
         let mut out = Vec::new();
         for row in 0..rows.len() {
             if self.is_array {
-                out.extend(if std::mem::replace(&mut self.started, true) {
-                    b",\n"
-                } else {
-                    b"[\n"
-                });
+                out.extend(if std::mem::replace(&mut self.started, true) { b",\n" } else { b"[\n" });
             }
             encoder.encode(row, &mut out);
             if !self.is_array {
@@ -73,20 +63,13 @@ impl EncoderFactory for Floats {
         array: &'a dyn Array,
         _: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        static STOCK: std::sync::LazyLock<EncoderOptions> =
-            std::sync::LazyLock::new(EncoderOptions::default);
+        static STOCK: std::sync::LazyLock<EncoderOptions> = std::sync::LazyLock::new(EncoderOptions::default);
         if !array.data_type().is_floating() {
             return Ok(None);
         }
         let values = cast(array, &DataType::Float64)?.as_primitive().clone();
-        let encoder = FloatEncoder {
-            values,
-            finite: make_encoder(field, array, &STOCK)?,
-        };
-        Ok(Some(NullableEncoder::new(
-            Box::new(encoder),
-            array.nulls().cloned(),
-        )))
+        let encoder = FloatEncoder { values, finite: make_encoder(field, array, &STOCK)? };
+        Ok(Some(NullableEncoder::new(Box::new(encoder), array.nulls().cloned())))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod csv;
 mod json;
+mod parquet;
 mod sink;
 
 use std::collections::BTreeMap;
@@ -13,15 +14,13 @@ use arrow::compute::cast;
 use arrow::ipc::writer::{FileWriter, StreamWriter};
 use arrow::util::display::FormatOptions;
 use arrow_schema::{ArrowError, Field, Schema, SchemaRef};
-use parquet::arrow::ArrowWriter;
-use parquet::basic::Compression as Codec;
-use parquet::file::properties::WriterProperties;
 
 use crate::options::{Compression, Options};
 use crate::types::distinct_names;
-use crate::{Error, Files, Format, Result};
+use crate::{Error, Files, Format, NewFile, Result};
 use csv::CsvEncoder;
 use json::JsonEncoder;
+use parquet::{ParquetEncoder, ParquetSettings};
 use sink::Sink;
 
 /// How values are spelled in CSV, and wherever else users see them as text.
@@ -31,13 +30,10 @@ pub const TEXT_FORMAT: FormatOptions<'static> = FormatOptions::new()
     .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"))
     .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%:z"));
 
-/// A row group is held in memory until it is full, so this bounds a Parquet writer's memory.
-const ROW_GROUP_BYTES: usize = 32 << 20;
-
 type Failure = Box<dyn std::error::Error>;
 
 enum Encoder {
-    Parquet(Box<ArrowWriter<Sink>>),
+    Parquet(Box<ParquetEncoder>),
     ArrowFile(Box<FileWriter<Sink>>),
     ArrowStream(Box<StreamWriter<Sink>>),
     Csv(CsvEncoder, Sink),
@@ -53,56 +49,42 @@ pub struct Writer {
 
 impl Files {
     /// Starts a file, in the format that the `format` option or else its extension names.
-    pub fn create(
-        &self,
-        location: &str,
-        options: &BTreeMap<String, String>,
-        schema: SchemaRef,
-    ) -> Result<Writer> {
+    pub fn create(&self, location: &str, options: &BTreeMap<String, String>, schema: SchemaRef) -> Result<Writer> {
         let mut options = Options::new(options);
         let format = match options.format()? {
             Some(format) => format,
             None => Format::required_of(location)?,
         };
-        let extension = location
-            .rsplit_once('.')
-            .map_or("", |(_, extension)| extension);
+        let extension = location.rsplit_once('.').map_or("", |(_, extension)| extension);
         let mut compression = Compression::named(extension);
         if format.is_text() {
             let named = |name: &str| match name.to_ascii_lowercase().as_str() {
                 "none" | "uncompressed" => Some(None),
                 name => Compression::named(name).map(Some),
             };
-            compression = options
-                .parsed("compression", "gzip, zstd or none", named)?
-                .unwrap_or(compression);
+            compression = options.parsed("compression", "gzip, zstd or none", named)?.unwrap_or(compression);
         } else if compression.is_some() {
-            return Err(Error::invalid(format!(
-                "{location}: only CSV and JSON files are compressed whole"
-            ))
-            .with_hint(format!("leave out .{extension}")));
+            return Err(Error::invalid(format!("{location}: only CSV and JSON files are compressed whole"))
+                .with_hint(format!("leave out .{extension}")));
         }
         let is_stream = extension.eq_ignore_ascii_case("arrows");
         Writer::start(location, format, is_stream, options, &schema, || {
             let file = self.system(location)?.create(location);
-            file.and_then(|file| Sink::file(location, file, compression))
-                .map_err(|e| Error::io("write", location, &e))
+            file.and_then(|file| Sink::file(location, file, compression)).map_err(|e| Error::io("write", location, &e))
         })
     }
 }
 
 impl Writer {
+    /// Writes to `file`, which errors call `name`.
+    pub fn new(name: &str, file: Box<dyn NewFile>, format: Format, schema: SchemaRef) -> Result<Self> {
+        Self::start(name, format, false, Options::new(&BTreeMap::new()), &schema, || Ok(Sink::new(name, file)))
+    }
+
     /// Writes to `out`, which errors call `name`. Arrow takes its stream form.
-    pub fn stream(
-        name: &str,
-        out: impl Write + Send + 'static,
-        format: Format,
-        schema: SchemaRef,
-    ) -> Result<Self> {
+    pub fn stream(name: &str, out: impl Write + Send + 'static, format: Format, schema: SchemaRef) -> Result<Self> {
         let options = Options::new(&BTreeMap::new());
-        Self::start(name, format, true, options, &schema, || {
-            Ok(Sink::stream(name, out))
-        })
+        Self::start(name, format, true, options, &schema, || Ok(Sink::stream(name, out)))
     }
 
     fn start(
@@ -119,17 +101,15 @@ impl Writer {
             _ => distinct_names(given),
         };
         let fields = names.into_iter().zip(schema.fields());
-        let fields: Vec<Field> = fields
-            .map(|(name, field)| Field::new(name, field.data_type().clone(), true))
-            .collect();
+        let fields: Vec<Field> =
+            fields.map(|(name, field)| Field::new(name, field.data_type().clone(), true)).collect();
         let schema = Arc::new(Schema::new(fields));
         let open = |options: Options| options.finish(format).and_then(|()| sink());
         let failed = |error: Failure| failure(name, error);
         let encoder = match format {
             Format::Parquet => {
-                let properties = parquet_properties(&mut options)?;
-                let writer = ArrowWriter::try_new(open(options)?, schema.clone(), Some(properties));
-                Encoder::Parquet(Box::new(writer.map_err(|e| failed(e.into()))?))
+                let settings = ParquetSettings::new(&mut options)?;
+                Encoder::Parquet(Box::new(ParquetEncoder::new(settings, open(options)?, &schema).map_err(failed)?))
             }
             Format::Arrow if is_stream => {
                 let writer = StreamWriter::try_new(open(options)?, &schema);
@@ -139,60 +119,36 @@ impl Writer {
                 let writer = FileWriter::try_new(open(options)?, &schema);
                 Encoder::ArrowFile(Box::new(writer.map_err(|e| failed(e.into()))?))
             }
-            Format::Csv | Format::Tsv => Encoder::Csv(
-                CsvEncoder::new(format, &mut options, &schema)?,
-                open(options)?,
-            ),
-            Format::Json | Format::JsonLines => {
-                Encoder::Json(JsonEncoder::new(format), open(options)?)
-            }
+            Format::Csv | Format::Tsv => Encoder::Csv(CsvEncoder::new(format, &mut options, &schema)?, open(options)?),
+            Format::Json | Format::JsonLines => Encoder::Json(JsonEncoder::new(format), open(options)?),
         };
-        Ok(Self {
-            name: name.to_owned(),
-            schema,
-            encoder,
-        })
+        Ok(Self { name: name.to_owned(), schema, encoder })
     }
 
     /// Columns are taken by position, and may be dictionaries of the schema's types.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        self.encode(batch)
-            .map_err(|error| failure(&self.name, error))
+        self.encode(batch).map_err(|error| failure(&self.name, error))
     }
 
     fn encode(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
         if batch.num_rows() == 0 {
             return Ok(());
         }
-        let copies_buffers = matches!(
-            self.encoder,
-            Encoder::ArrowFile(_) | Encoder::ArrowStream(_)
-        );
+        let copies_buffers = matches!(self.encoder, Encoder::ArrowFile(_) | Encoder::ArrowStream(_));
         let conform = |(column, field): (&ArrayRef, &Arc<Field>)| {
             let column = cast(column, field.data_type())?;
             Ok(match column.as_string_view_opt() {
                 Some(views) if copies_buffers => {
                     let held: usize = views.data_buffers().iter().map(|buffer| buffer.len()).sum();
-                    if held > views.total_buffer_bytes_used() {
-                        Arc::new(views.gc())
-                    } else {
-                        column
-                    }
+                    if held > views.total_buffer_bytes_used() { Arc::new(views.gc()) } else { column }
                 }
                 _ => column,
             })
         };
-        let columns = batch
-            .columns()
-            .iter()
-            .zip(self.schema.fields())
-            .map(conform);
-        let batch = RecordBatch::try_new(
-            self.schema.clone(),
-            columns.collect::<Result<_, ArrowError>>()?,
-        )?;
+        let columns = batch.columns().iter().zip(self.schema.fields()).map(conform);
+        let batch = RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_, ArrowError>>()?)?;
         match &mut self.encoder {
-            Encoder::Parquet(writer) => writer.write(&batch)?,
+            Encoder::Parquet(encoder) => encoder.write(batch)?,
             Encoder::ArrowFile(writer) => writer.write(&batch)?,
             Encoder::ArrowStream(writer) => writer.write(&batch)?,
             Encoder::Csv(encoder, sink) => sink.write_all(encoder.encode(&batch)?.as_bytes())?,
@@ -206,7 +162,7 @@ impl Writer {
     pub fn finish(self) -> Result<u64> {
         let finish = || -> Result<u64, Failure> {
             let (mut sink, end) = match self.encoder {
-                Encoder::Parquet(writer) => (writer.into_inner()?, String::new()),
+                Encoder::Parquet(encoder) => (encoder.finish()?, String::new()),
                 Encoder::ArrowFile(writer) => (writer.into_inner()?, String::new()),
                 Encoder::ArrowStream(writer) => (writer.into_inner()?, String::new()),
                 Encoder::Csv(encoder, sink) => (sink, encoder.finish()),
@@ -220,27 +176,5 @@ impl Writer {
 }
 
 fn failure(name: &str, error: Failure) -> Error {
-    Error::beneath(error.as_ref())
-        .unwrap_or_else(|| Error::invalid(format!("cannot write {name}: {error}")))
-}
-
-fn parquet_properties(options: &mut Options) -> Result<WriterProperties> {
-    let codec = options.parsed("compression", "snappy, zstd, gzip, lz4 or none", |name| {
-        Some(match name.to_ascii_lowercase().as_str() {
-            "snappy" => Codec::SNAPPY,
-            "zstd" => Codec::ZSTD(Default::default()),
-            "gzip" => Codec::GZIP(Default::default()),
-            "lz4" | "lz4_raw" => Codec::LZ4_RAW,
-            "none" | "uncompressed" => Codec::UNCOMPRESSED,
-            _ => return None,
-        })
-    })?;
-    let mut properties = WriterProperties::builder()
-        .set_compression(codec.unwrap_or(Codec::SNAPPY))
-        .set_max_row_group_bytes(Some(ROW_GROUP_BYTES));
-    let positive = |value: &str| value.parse().ok().filter(|&rows| rows > 0);
-    if let Some(rows) = options.parsed("row_group_size", "a number of rows above 0", positive)? {
-        properties = properties.set_max_row_group_row_count(Some(rows));
-    }
-    Ok(properties.build())
+    Error::beneath(error.as_ref()).unwrap_or_else(|| Error::invalid(format!("cannot write {name}: {error}")))
 }

@@ -18,16 +18,10 @@ pub(super) struct Sink {
 }
 
 impl Sink {
-    pub fn file(
-        name: &str,
-        file: Box<dyn NewFile>,
-        compression: Option<Compression>,
-    ) -> io::Result<Self> {
+    pub fn file(name: &str, file: Box<dyn NewFile>, compression: Option<Compression>) -> io::Result<Self> {
         let out: Box<dyn NewFile> = match compression {
             None => file,
-            Some(Compression::Gzip) => {
-                Box::new(GzEncoder::new(file, flate2::Compression::default()))
-            }
+            Some(Compression::Gzip) => Box::new(GzEncoder::new(file, flate2::Compression::default())),
             Some(Compression::Zstd) => {
                 let mut encoder = zstd::Encoder::new(file, zstd::DEFAULT_COMPRESSION_LEVEL)?;
                 encoder.include_checksum(true)?;
@@ -41,39 +35,32 @@ impl Sink {
         Self::new(name, Box::new(Unnamed(out)))
     }
 
-    fn new(name: &str, out: Box<dyn NewFile>) -> Self {
-        Self {
-            name: name.to_owned(),
-            out: BufWriter::with_capacity(BUFFER_BYTES, out),
-            bytes: 0,
-        }
+    pub fn new(name: &str, out: Box<dyn NewFile>) -> Self {
+        Self { name: name.to_owned(), out: BufWriter::with_capacity(BUFFER_BYTES, out), bytes: 0 }
+    }
+
+    pub fn boundary(&mut self) -> io::Result<()> {
+        self.flush()?;
+        self.out.get_mut().boundary();
+        Ok(())
     }
 
     pub fn commit(self) -> crate::Result<u64> {
-        let out = self
-            .out
-            .into_inner()
-            .map_err(io::IntoInnerError::into_error);
-        out.and_then(NewFile::commit)
-            .map_err(|e| Error::io("write", &self.name, &e))?;
+        let out = self.out.into_inner().map_err(io::IntoInnerError::into_error);
+        out.and_then(NewFile::commit).map_err(|e| Error::io("write", &self.name, &e))?;
         Ok(self.bytes)
     }
 }
 
 impl Write for Sink {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.out
-            .write_all(bytes)
-            .map_err(|e| Error::io("write", &self.name, &e))?;
+        self.out.write_all(bytes).map_err(|e| Error::io("write", &self.name, &e))?;
         self.bytes += bytes.len() as u64;
         Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        Ok(self
-            .out
-            .flush()
-            .map_err(|e| Error::io("write", &self.name, &e))?)
+        Ok(self.out.flush().map_err(|e| Error::io("write", &self.name, &e))?)
     }
 }
 

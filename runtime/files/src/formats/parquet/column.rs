@@ -50,34 +50,20 @@ impl FlatColumn {
         data_type: &DataType,
         first_row: usize,
     ) -> Result<Option<Self>> {
-        #[expect(
-            deprecated,
-            reason = "writers list BIT_PACKED for levels that they do not store"
-        )]
+        #[expect(deprecated, reason = "writers list BIT_PACKED for levels that they do not store")]
         let is_known = |encoding| {
             use Encoding::*;
-            matches!(
-                encoding,
-                PLAIN | PLAIN_DICTIONARY | RLE_DICTIONARY | RLE | BIT_PACKED
-            )
+            matches!(encoding, PLAIN | PLAIN_DICTIONARY | RLE_DICTIONARY | RLE | BIT_PACKED)
         };
         let descriptor = chunk.column_descr();
-        if descriptor.max_rep_level() > 0
-            || descriptor.max_def_level() > 1
-            || !chunk.encodings().all(is_known)
-        {
+        if descriptor.max_rep_level() > 0 || descriptor.max_def_level() > 1 || !chunk.encodings().all(is_known) {
             return Ok(None);
         }
         let Some(values) = values_for(chunk, data_type) else {
             return Ok(None);
         };
         let mut column = Self {
-            pages: SerializedPageReader::new(
-                Arc::new(input.clone()),
-                chunk,
-                chunk.num_values() as usize,
-                None,
-            )?,
+            pages: SerializedPageReader::new(Arc::new(input.clone()), chunk, chunk.num_values() as usize, None)?,
             nullable: descriptor.max_def_level() == 1,
             values,
             rows_left: 0,
@@ -90,10 +76,7 @@ impl FlatColumn {
 
     fn skip(&mut self, mut rows: usize) -> Result<()> {
         while rows > 0 {
-            let page = self
-                .pages
-                .peek_next_page()?
-                .ok_or_else(|| corrupt("a column has too few rows"))?;
+            let page = self.pages.peek_next_page()?.ok_or_else(|| corrupt("a column has too few rows"))?;
             match page.num_levels {
                 _ if page.is_dict => self.next_page()?,
                 Some(length) if length <= rows => {
@@ -104,9 +87,7 @@ impl FlatColumn {
             }
         }
         const STEP_ROWS: usize = 8192;
-        (0..rows)
-            .step_by(STEP_ROWS)
-            .try_for_each(|done| self.read(STEP_ROWS.min(rows - done)).map(drop))
+        (0..rows).step_by(STEP_ROWS).try_for_each(|done| self.read(STEP_ROWS.min(rows - done)).map(drop))
     }
 
     pub fn read(&mut self, rows: usize) -> Result<ArrayRef> {
@@ -136,52 +117,33 @@ impl FlatColumn {
             self.rows_left -= taken;
             wanted -= taken;
         }
-        self.values
-            .finish(nulls.finish().filter(|nulls| nulls.null_count() > 0))
+        self.values.finish(nulls.finish().filter(|nulls| nulls.null_count() > 0))
     }
 
     fn next_page(&mut self) -> Result<()> {
         let cut_short = || corrupt("a page is cut short");
-        let page = self
-            .pages
-            .get_next_page()?
-            .ok_or_else(|| corrupt("a column has too few rows"))?;
+        let page = self.pages.get_next_page()?.ok_or_else(|| corrupt("a column has too few rows"))?;
         let (rows, encoding) = (page.num_values() as usize, page.encoding());
         let (data, levels) = match page {
             Page::DictionaryPage { buf, .. } => return self.values.set_dictionary(buf, rows),
             Page::DataPage { buf, .. } if !self.nullable => (buf, 0..0),
-            Page::DataPage {
-                buf,
-                def_level_encoding: Encoding::RLE,
-                ..
-            } => {
+            Page::DataPage { buf, def_level_encoding: Encoding::RLE, .. } => {
                 let length = u32::from_le_bytes(*buf.first_chunk().ok_or_else(cut_short)?);
                 (buf, 4..4 + length as usize)
             }
             Page::DataPage { .. } => return Err(corrupt("its NULLs use a withdrawn encoding")),
-            Page::DataPageV2 {
-                buf,
-                rep_levels_byte_len: start,
-                def_levels_byte_len: length,
-                ..
-            } => (buf, start as usize..start as usize + length as usize),
+            Page::DataPageV2 { buf, rep_levels_byte_len: start, def_levels_byte_len: length, .. } => {
+                (buf, start as usize..start as usize + length as usize)
+            }
         };
         let level_bytes = data.get(levels.clone()).ok_or_else(cut_short)?;
-        self.nulls = if self.nullable {
-            validity(level_bytes, rows).ok_or_else(cut_short)?
-        } else {
-            None
-        };
+        self.nulls = if self.nullable { validity(level_bytes, rows).ok_or_else(cut_short)? } else { None };
         let data = data.slice(levels.end..);
         self.encoded = match encoding {
             Encoding::PLAIN => Encoded::Plain(data),
-            Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => {
-                Encoded::Keys(Keys::new(data)?)
-            }
+            Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => Encoded::Keys(Keys::new(data)?),
             _ => {
-                return Err(corrupt(
-                    "a page has an encoding that the footer does not list",
-                ));
+                return Err(corrupt("a page has an encoding that the footer does not list"));
             }
         };
         self.rows_left = rows;
@@ -198,32 +160,21 @@ fn values_for(chunk: &ColumnChunkMetaData, data_type: &DataType) -> Option<Box<d
     Some(match (chunk.column_type(), data_type) {
         (Type::BYTE_ARRAY, Utf8View) => Box::new(Strings::new(!leaves_dictionary(chunk))),
         (Type::INT32, Int32 | UInt32 | Date32) | (Type::FLOAT, Float32) => {
-            Box::new(Fixed::<_, _, 4>::new(of, 4, |value| {
-                u32::from_le_bytes(bytes(value))
-            }))
+            Box::new(Fixed::<_, _, 4>::new(of, 4, |value| u32::from_le_bytes(bytes(value))))
         }
         (Type::INT64, Int64 | UInt64 | Timestamp(..)) | (Type::DOUBLE, Float64) => {
-            Box::new(Fixed::<_, _, 8>::new(of, 8, |value| {
-                u64::from_le_bytes(bytes(value))
-            }))
+            Box::new(Fixed::<_, _, 8>::new(of, 8, |value| u64::from_le_bytes(bytes(value))))
         }
-        (Type::INT32, Decimal128(..)) => Box::new(Fixed::<_, _, 4>::new(of, 4, |value| {
-            i128::from(i32::from_le_bytes(bytes(value)))
-        })),
-        (Type::INT64, Decimal128(..)) => Box::new(Fixed::<_, _, 8>::new(of, 8, |value| {
-            i128::from(i64::from_le_bytes(bytes(value)))
-        })),
+        (Type::INT32, Decimal128(..)) => {
+            Box::new(Fixed::<_, _, 4>::new(of, 4, |value| i128::from(i32::from_le_bytes(bytes(value)))))
+        }
+        (Type::INT64, Decimal128(..)) => {
+            Box::new(Fixed::<_, _, 8>::new(of, 8, |value| i128::from(i64::from_le_bytes(bytes(value)))))
+        }
         (Type::FIXED_LEN_BYTE_ARRAY, Decimal128(..)) => {
-            let width = usize::try_from(chunk.column_descr().type_length())
-                .ok()
-                .filter(|w| (1..=16).contains(w))?;
-            let big_endian = |value: &[u8]| {
-                value[1..]
-                    .iter()
-                    .fold(i128::from(value[0] as i8), |n, &byte| {
-                        n << 8 | i128::from(byte)
-                    })
-            };
+            let width = usize::try_from(chunk.column_descr().type_length()).ok().filter(|w| (1..=16).contains(w))?;
+            let big_endian =
+                |value: &[u8]| value[1..].iter().fold(i128::from(value[0] as i8), |n, &byte| n << 8 | i128::from(byte));
             Box::new(Fixed::<_, _, 0>::new(of, width, big_endian))
         }
         _ => return None,

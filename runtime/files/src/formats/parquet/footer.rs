@@ -45,39 +45,24 @@ impl Footer {
         }
         for leaf in 0..descriptor.num_columns() {
             let range = &mut leaves[descriptor.get_column_root_idx(leaf)];
-            *range = if range.end == 0 {
-                leaf..leaf + 1
-            } else {
-                range.start..leaf + 1
-            };
+            *range = if range.end == 0 { leaf..leaf + 1 } else { range.start..leaf + 1 };
         }
 
         // Have the library decode straight to the types that queries use, where it can.
-        let retyped = stored
-            .schema()
-            .fields()
-            .iter()
-            .zip(&leaves)
-            .map(|(field, leaves)| {
-                let data_type = match (
-                    logical_type(field.data_type()),
-                    descriptor.column(leaves.start).physical_type(),
-                ) {
-                    // Spark's timestamps: as nanoseconds, the year 9999 would wrap around.
-                    (DataType::Timestamp(_, zone), Type::INT96) => {
-                        DataType::Timestamp(TimeUnit::Microsecond, zone)
-                    }
-                    (logical @ (DataType::Utf8View | DataType::Decimal128(..)), _) => logical,
-                    _ => field.data_type().clone(),
-                };
-                field.as_ref().clone().with_data_type(data_type)
-            });
-        let options = ArrowReaderOptions::new()
-            .with_schema(Arc::new(Schema::new(retyped.collect::<Fields>())));
+        let retyped = stored.schema().fields().iter().zip(&leaves).map(|(field, leaves)| {
+            let data_type = match (logical_type(field.data_type()), descriptor.column(leaves.start).physical_type()) {
+                // Spark's timestamps: as nanoseconds, the year 9999 would wrap around.
+                (DataType::Timestamp(_, zone), Type::INT96) => DataType::Timestamp(TimeUnit::Microsecond, zone),
+                (logical @ (DataType::Utf8View | DataType::Decimal128(..)), _) => logical,
+                _ => field.data_type().clone(),
+            };
+            field.as_ref().clone().with_data_type(data_type)
+        });
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(retyped.collect::<Fields>())));
         let arrow = ArrowReaderMetadata::try_new(metadata, options).unwrap_or(stored);
         let estimates = leaves.iter().map(|_| Default::default()).collect();
         Ok(Self {
-            fields: logical_fields(arrow.schema().fields()),
+            fields: logical_fields(&arrow.schema().fields().iter().map(super::intervals::restored_field).collect()),
             arrow,
             leaves,
             rows,
@@ -101,13 +86,9 @@ fn check(metadata: &ParquetMetaData, file_size: u64) -> ParquetResult<u64> {
     for group in metadata.row_groups() {
         let sound = group.num_rows() >= 0
             && group.columns().iter().all(|chunk| {
-                let start = chunk
-                    .dictionary_page_offset()
-                    .unwrap_or(chunk.data_page_offset());
+                let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
                 let is_flat = chunk.column_descr().max_rep_level() == 0;
-                [start, chunk.compressed_size(), chunk.uncompressed_size()]
-                    .iter()
-                    .all(|&n| n >= 0)
+                [start, chunk.compressed_size(), chunk.uncompressed_size()].iter().all(|&n| n >= 0)
                     && start as u64 + chunk.compressed_size() as u64 <= file_size
                     && (!is_flat || chunk.num_values() == group.num_rows())
             });
@@ -171,7 +152,6 @@ impl ChunkReader for Input {
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> ParquetResult<Bytes> {
-        self.read(start, length)
-            .map_err(|error| ParquetError::External(Box::new(error)))
+        self.read(start, length).map_err(|error| ParquetError::External(Box::new(error)))
     }
 }

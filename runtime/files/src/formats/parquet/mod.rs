@@ -3,6 +3,7 @@
 
 mod column;
 mod footer;
+pub(crate) mod intervals;
 mod read;
 mod runs;
 mod statistics;
@@ -33,15 +34,7 @@ pub(crate) struct ParquetFile {
 
 impl ParquetFile {
     pub fn open(files: &Files, input: Input) -> Result<Self> {
-        Ok(Self {
-            files: files.clone(),
-            footer: files.footers.get(&input)?,
-            info: input.info,
-        })
-    }
-
-    pub fn fields(&self) -> &Fields {
-        &self.footer.fields
+        Ok(Self { files: files.clone(), footer: files.footers.get(&input)?, info: input.info })
     }
 }
 
@@ -50,40 +43,23 @@ impl Source for ParquetFile {
         self.footer.rows
     }
 
-    fn has_column(&self, name: &str) -> bool {
-        field_position(self.fields(), name).is_some()
+    fn fields(&self) -> &Fields {
+        &self.footer.fields
     }
 
     fn splits(&self, columns: &[FieldRef], split_bytes: u64) -> Vec<Split> {
-        let roots = columns
-            .iter()
-            .filter_map(|field| field_position(self.fields(), field.name()));
-        let leaves: Vec<usize> = roots
-            .flat_map(|root| self.footer.leaves[root].clone())
-            .collect();
+        let roots = columns.iter().filter_map(|field| field_position(self.fields(), field.name()));
+        let leaves: Vec<usize> = roots.flat_map(|root| self.footer.leaves[root].clone()).collect();
         let mut splits = Vec::new();
         for (index, group) in self.footer.metadata().row_groups().iter().enumerate() {
             let rows = group.num_rows() as u64;
-            let bytes: u64 = leaves
-                .iter()
-                .map(|&leaf| group.column(leaf).byte_range().1)
-                .sum();
-            let start = group
-                .columns()
-                .first()
-                .map_or(0, |chunk| chunk.byte_range().0);
-            let pieces = bytes
-                .div_ceil(split_bytes)
-                .clamp(1, MAX_PIECES_OF_ROW_GROUP)
-                .min(rows);
-            let cut =
-                |piece: u64| (u128::from(rows) * u128::from(piece) / u128::from(pieces)) as u64;
+            let bytes: u64 = leaves.iter().map(|&leaf| group.column(leaf).byte_range().1).sum();
+            let start = group.columns().first().map_or(0, |chunk| chunk.byte_range().0);
+            let pieces = bytes.div_ceil(split_bytes).clamp(1, MAX_PIECES_OF_ROW_GROUP).min(rows);
+            let cut = |piece: u64| (u128::from(rows) * u128::from(piece) / u128::from(pieces)) as u64;
             splits.extend((0..pieces).map(|piece| Split {
                 file: self.info.as_ref().clone(),
-                part: Part::RowGroup {
-                    index,
-                    rows: cut(piece)..cut(piece + 1),
-                },
+                part: Part::RowGroup { index, rows: cut(piece)..cut(piece + 1) },
                 range: start..start + group.compressed_size() as u64,
                 bytes: bytes / pieces,
                 rows: cut(piece + 1) - cut(piece),
@@ -95,16 +71,12 @@ impl Source for ParquetFile {
     fn statistics(&self, column: &Field) -> ColumnStatistics {
         match field_position(self.fields(), column.name()) {
             Some(root) => self.footer.statistics(root).clone(),
-            None => ColumnStatistics {
-                nulls: Some(self.rows()),
-                ..ColumnStatistics::default()
-            },
+            None => ColumnStatistics { nulls: Some(self.rows()), ..ColumnStatistics::default() },
         }
     }
 
     fn sample_distinct(&self, column: &Field) -> Option<DistinctSample> {
         let root = field_position(self.fields(), column.name())?;
-        self.footer
-            .sample_distinct(root, || self.files.input(&self.info).ok())
+        self.footer.sample_distinct(root, || self.files.input(&self.info).ok())
     }
 }

@@ -40,34 +40,16 @@ pub(crate) fn decoder(
     wanted: &Wanted,
 ) -> Result<Box<dyn Decoder>> {
     let footer = files.footers.get(&input)?;
-    let mut decoder = RowGroupDecoder {
-        input,
-        columns: Vec::new(),
-        others: None,
-        rows_left: 0,
-        batch_rows: 1,
-    };
-    if !wanted
-        .bounds
-        .iter()
-        .any(|(field, bound)| footer.rules_out(group, field, bound))
-    {
+    let mut decoder = RowGroupDecoder { input, columns: Vec::new(), others: None, rows_left: 0, batch_rows: 1 };
+    if !wanted.bounds.iter().any(|(field, bound)| footer.rules_out(group, field, bound)) {
         let rows = rows.start as usize..rows.end as usize;
-        decoder
-            .start(&footer, group, rows, wanted)
-            .map_err(|e| damaged(&decoder.input, &e))?;
+        decoder.start(&footer, group, rows, wanted).map_err(|e| damaged(&decoder.input, &e))?;
     }
     Ok(Box::new(decoder))
 }
 
 impl RowGroupDecoder {
-    fn start(
-        &mut self,
-        footer: &Footer,
-        index: usize,
-        rows: Range<usize>,
-        wanted: &Wanted,
-    ) -> ParquetResult<()> {
+    fn start(&mut self, footer: &Footer, index: usize, rows: Range<usize>, wanted: &Wanted) -> ParquetResult<()> {
         let group = footer.metadata().row_group(index);
         let mut bytes = 0u64;
         let mut others = Vec::new();
@@ -77,36 +59,26 @@ impl RowGroupDecoder {
                 continue;
             };
             let chunks = &group.columns()[footer.leaves[root].clone()];
-            bytes = chunks
-                .iter()
-                .map(decoded_bytes)
-                .fold(bytes, u64::saturating_add);
+            bytes = chunks.iter().map(decoded_bytes).fold(bytes, u64::saturating_add);
             let stored_type = footer.arrow.schema().field(root).data_type();
-            self.columns.push(
-                match FlatColumn::open(&self.input, &chunks[0], stored_type, rows.start)? {
-                    Some(column) => Column::Flat(Box::new(column)),
-                    None => {
-                        others.push(root);
-                        Column::Other { root }
-                    }
-                },
-            );
+            self.columns.push(match FlatColumn::open(&self.input, &chunks[0], stored_type, rows.start)? {
+                Some(column) => Column::Flat(Box::new(column)),
+                None => {
+                    others.push(root);
+                    Column::Other { root }
+                }
+            });
         }
         self.rows_left = rows.len();
         self.batch_rows = wanted.rows_per_batch(bytes / (group.num_rows() as u64).max(1));
         if !others.is_empty() {
             others.sort_unstable();
             others.dedup();
-            let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
-                self.input.clone(),
-                footer.arrow.clone(),
-            )
-            .with_row_groups(vec![index])
-            .with_projection(ProjectionMask::roots(
-                footer.arrow.parquet_schema(),
-                others.iter().copied(),
-            ))
-            .with_batch_size(self.batch_rows);
+            let mut builder =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(self.input.clone(), footer.arrow.clone())
+                    .with_row_groups(vec![index])
+                    .with_projection(ProjectionMask::roots(footer.arrow.parquet_schema(), others.iter().copied()))
+                    .with_batch_size(self.batch_rows);
             if rows.len() as i64 != group.num_rows() {
                 builder = builder.with_offset(rows.start).with_limit(rows.len());
             }
@@ -126,14 +98,11 @@ impl RowGroupDecoder {
         let columns = self.columns.iter_mut().map(|column| match column {
             Column::Absent => Ok(None),
             Column::Flat(column) => column.read(rows).map(Some),
-            Column::Other { root } => Ok(others
-                .as_ref()
-                .map(|(batch, roots)| batch.column(roots.partition_point(|r| r < root)).clone())),
+            Column::Other { root } => {
+                Ok(others.as_ref().map(|(batch, roots)| batch.column(roots.partition_point(|r| r < root)).clone()))
+            }
         });
-        Ok(Decoded {
-            columns: columns.collect::<ParquetResult<_>>()?,
-            rows,
-        })
+        Ok(Decoded { columns: columns.collect::<ParquetResult<_>>()?, rows })
     }
 }
 
@@ -144,9 +113,7 @@ impl Decoder for RowGroupDecoder {
             return Ok(None);
         }
         self.rows_left -= rows;
-        self.decode(rows)
-            .map(Some)
-            .map_err(|e| damaged(&self.input, &e))
+        self.decode(rows).map(Some).map_err(|e| damaged(&self.input, &e))
     }
 
     fn shares_dictionaries(&self) -> bool {

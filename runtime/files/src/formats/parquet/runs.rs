@@ -71,13 +71,7 @@ impl Keys {
         if width > 32 {
             return Err(corrupt("dictionary keys are too wide"));
         }
-        Ok(Self {
-            data,
-            width,
-            next_header: 0,
-            run: Run::Repeated(0),
-            run_left: 0,
-        })
+        Ok(Self { data, width, next_header: 0, run: Run::Repeated(0), run_left: 0 })
     }
 
     /// Appends `count` keys, all less than `limit`.
@@ -90,21 +84,13 @@ impl Keys {
     }
 
     /// Appends the dictionary's entries for the next `count` keys.
-    pub fn look_up<T: Copy>(
-        &mut self,
-        count: usize,
-        dictionary: &[T],
-        values: &mut Vec<T>,
-    ) -> Result<()> {
+    pub fn look_up<T: Copy>(&mut self, count: usize, dictionary: &[T], values: &mut Vec<T>) -> Result<()> {
         let mut block = [MaybeUninit::uninit(); BLOCK_KEYS];
         for done in (0..count).step_by(BLOCK_KEYS) {
             let keys = &mut block[..BLOCK_KEYS.min(count - done)];
             self.fill(keys, dictionary.len())?;
             // SAFETY: `fill` has written every key and checked it against the dictionary's length.
-            values.extend(
-                keys.iter()
-                    .map(|key| unsafe { *dictionary.get_unchecked(key.assume_init() as usize) }),
-            );
+            values.extend(keys.iter().map(|key| unsafe { *dictionary.get_unchecked(key.assume_init() as usize) }));
         }
         Ok(())
     }
@@ -112,8 +98,7 @@ impl Keys {
     fn fill(&mut self, mut out: &mut [MaybeUninit<u32>], limit: usize) -> Result<()> {
         while !out.is_empty() {
             if self.run_left == 0 {
-                self.next_run()
-                    .ok_or_else(|| corrupt("a page is cut short"))?;
+                self.next_run().ok_or_else(|| corrupt("a page is cut short"))?;
                 continue;
             }
             let (now, later) = out.split_at_mut(self.run_left.min(out.len()));
@@ -142,18 +127,12 @@ impl Keys {
         let (length, start) = (header >> 1, self.next_header);
         if header & 1 == 1 {
             // Some writers leave out the padding of the last run.
-            let stored = ((self.data.len() - start) * 8)
-                .checked_div(self.width)
-                .unwrap_or(usize::MAX);
+            let stored = ((self.data.len() - start) * 8).checked_div(self.width).unwrap_or(usize::MAX);
             (self.run, self.run_left) = (Run::Packed(start * 8), stored.min(length * 8));
             self.next_header += length * self.width;
         } else {
             self.next_header += self.width.div_ceil(8);
-            let key = self
-                .data
-                .get(start..self.next_header)?
-                .iter()
-                .rfold(0, |key, &byte| key << 8 | u32::from(byte));
+            let key = self.data.get(start..self.next_header)?.iter().rfold(0, |key, &byte| key << 8 | u32::from(byte));
             (self.run, self.run_left) = (Run::Repeated(key), length);
         }
         Some(())
@@ -166,12 +145,7 @@ fn unpack(data: &[u8], bit: usize, width: usize, out: &mut [MaybeUninit<u32>]) -
     if width <= avx2::MAX_WIDTH && is_x86_feature_detected!("avx2") {
         // SAFETY: the processor has AVX2.
         let (done, highest) = unsafe { avx2::unpack(data, bit, width, out) };
-        return highest.max(unpack_each(
-            data,
-            bit + done * width,
-            width,
-            &mut out[done..],
-        ));
+        return highest.max(unpack_each(data, bit + done * width, width, &mut out[done..]));
     }
     unpack_each(data, bit, width, out)
 }
@@ -183,9 +157,7 @@ fn unpack_each(data: &[u8], mut bit: usize, width: usize, out: &mut [MaybeUninit
         let rest = &data[bit / 8..];
         let word = match rest.first_chunk() {
             Some(word) => u64::from_le_bytes(*word),
-            None => rest
-                .iter()
-                .rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+            None => rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
         };
         highest = highest.max(*slot.write((word >> (bit % 8) & mask) as u32));
         bit += width;
@@ -204,12 +176,7 @@ mod avx2 {
     /// Unpacks eight keys a step, as far as that stays within `data`. Returns how many it did,
     /// and the highest.
     #[target_feature(enable = "avx2")]
-    pub fn unpack(
-        data: &[u8],
-        bit: usize,
-        width: usize,
-        out: &mut [MaybeUninit<u32>],
-    ) -> (usize, u32) {
+    pub fn unpack(data: &[u8], bit: usize, width: usize, out: &mut [MaybeUninit<u32>]) -> (usize, u32) {
         // Eight keys take `width` bytes, so the layout within a step is the same for every step.
         // Each half of the register is loaded with the 16 bytes that hold its four keys.
         let (data, first) = (&data[bit / 8..], bit % 8);
@@ -217,12 +184,8 @@ mod avx2 {
         let lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
         let (low, high) = (first as i32, first as i32 - 8 * upper as i32);
         let bases = _mm256_setr_epi32(low, low, low, low, high, high, high, high);
-        let bits = _mm256_add_epi32(
-            _mm256_mullo_epi32(lanes, _mm256_set1_epi32(width as i32)),
-            bases,
-        );
-        let first_bytes =
-            _mm256_mullo_epi32(_mm256_srli_epi32::<3>(bits), _mm256_set1_epi32(0x0101_0101));
+        let bits = _mm256_add_epi32(_mm256_mullo_epi32(lanes, _mm256_set1_epi32(width as i32)), bases);
+        let first_bytes = _mm256_mullo_epi32(_mm256_srli_epi32::<3>(bits), _mm256_set1_epi32(0x0101_0101));
         let shuffle = _mm256_add_epi32(first_bytes, _mm256_set1_epi32(0x0302_0100));
         let shifts = _mm256_and_si256(bits, _mm256_set1_epi32(7));
         let mask = _mm256_set1_epi32((1 << width) - 1);
@@ -234,25 +197,16 @@ mod avx2 {
             unsafe {
                 let from = data.as_ptr().add(at);
                 let bytes = _mm256_loadu2_m128i(from.add(upper).cast(), from.cast());
-                let keys = _mm256_and_si256(
-                    _mm256_srlv_epi32(_mm256_shuffle_epi8(bytes, shuffle), shifts),
-                    mask,
-                );
+                let keys = _mm256_and_si256(_mm256_srlv_epi32(_mm256_shuffle_epi8(bytes, shuffle), shifts), mask);
                 _mm256_storeu_si256(out.as_mut_ptr().add(done).cast(), keys);
                 highest = _mm256_max_epu32(highest, keys);
             }
             at += width;
             done += 8;
         }
-        let four = _mm_max_epu32(
-            _mm256_castsi256_si128(highest),
-            _mm256_extracti128_si256::<1>(highest),
-        );
+        let four = _mm_max_epu32(_mm256_castsi256_si128(highest), _mm256_extracti128_si256::<1>(highest));
         let two = _mm_max_epu32(four, _mm_srli_si128::<8>(four));
-        (
-            done,
-            _mm_cvtsi128_si32(_mm_max_epu32(two, _mm_srli_si128::<4>(two))) as u32,
-        )
+        (done, _mm_cvtsi128_si32(_mm_max_epu32(two, _mm_srli_si128::<4>(two))) as u32)
     }
 }
 
@@ -262,17 +216,14 @@ mod tests {
 
     #[test]
     fn unpacks_every_width_from_every_position() {
-        let data: Vec<u8> = (0..400u32)
-            .map(|i| (i.wrapping_mul(2_654_435_761) >> 13) as u8)
-            .collect();
+        let data: Vec<u8> = (0..400u32).map(|i| (i.wrapping_mul(2_654_435_761) >> 13) as u8).collect();
         let bit_at = |bit: usize| u32::from(data[bit / 8] >> (bit % 8) & 1);
         for width in 0..=32 {
             for skipped in 0..9 {
                 let start = skipped * width;
                 let count = (data.len() * 8 - start) / width.max(1);
-                let expected: Vec<u32> = (0..count)
-                    .map(|i| (0..width).map(|b| bit_at(start + i * width + b) << b).sum())
-                    .collect();
+                let expected: Vec<u32> =
+                    (0..count).map(|i| (0..width).map(|b| bit_at(start + i * width + b) << b).sum()).collect();
                 let mut out = vec![MaybeUninit::new(0); count];
                 let highest = unpack(&data, start, width, &mut out);
                 // SAFETY: every slot started out initialised.

@@ -25,31 +25,16 @@ impl Footer {
             Type::INT32 | Type::INT64 => column.sort_order() == SortOrder::SIGNED,
             _ => false,
         };
-        let is_old = |group: &RowGroupMetaData| {
-            group
-                .column(leaf)
-                .statistics()
-                .is_some_and(|s| s.is_min_max_deprecated())
-        };
+        let is_old =
+            |group: &RowGroupMetaData| group.column(leaf).statistics().is_some_and(|s| s.is_min_max_deprecated());
         if !is_signed_number && groups.iter().any(is_old) {
             return None;
         }
-        let converter = StatisticsConverter::from_column_index(
-            leaf,
-            self.arrow.schema().field(root),
-            self.arrow.parquet_schema(),
-        )
-        .ok()?
-        .with_column_orders(
-            self.metadata()
-                .file_metadata()
-                .column_orders()
-                .map(Vec::as_slice),
-        );
-        Some((
-            converter.row_group_mins(groups).ok()?,
-            converter.row_group_maxes(groups).ok()?,
-        ))
+        let converter =
+            StatisticsConverter::from_column_index(leaf, self.arrow.schema().field(root), self.arrow.parquet_schema())
+                .ok()?
+                .with_column_orders(self.metadata().file_metadata().column_orders().map(Vec::as_slice));
+        Some((converter.row_group_mins(groups).ok()?, converter.row_group_maxes(groups).ok()?))
     }
 
     /// Whether row group `index` has no row that `bound` wants.
@@ -80,28 +65,13 @@ impl Footer {
         }
         let (lows, highs) = self.extremes(root, groups)?;
         let leaf = self.flat_leaf(root)?;
-        let all_null = |group: &RowGroupMetaData| {
-            null_count(group.column(leaf)) == Some(group.num_rows() as u64)
-        };
-        if groups
-            .iter()
-            .enumerate()
-            .any(|(i, group)| (lows.is_null(i) || highs.is_null(i)) && !all_null(group))
-        {
+        let all_null = |group: &RowGroupMetaData| null_count(group.column(leaf)) == Some(group.num_rows() as u64);
+        if groups.iter().enumerate().any(|(i, group)| (lows.is_null(i) || highs.is_null(i)) && !all_null(group)) {
             return None;
         }
         let numbers = |values: ArrayRef| {
-            let values = if data_type.is_temporal() {
-                cast(&values, &DataType::Int64).ok()?
-            } else {
-                values
-            };
-            Some(
-                cast(&values, &DataType::Float64)
-                    .ok()?
-                    .as_primitive::<Float64Type>()
-                    .clone(),
-            )
+            let values = if data_type.is_temporal() { cast(&values, &DataType::Int64).ok()? } else { values };
+            Some(cast(&values, &DataType::Float64).ok()?.as_primitive::<Float64Type>().clone())
         };
         Some((min(&numbers(lows)?)?, max(&numbers(highs)?)?)).filter(|(low, high)| low <= high)
     }
@@ -109,17 +79,13 @@ impl Footer {
     pub fn statistics(&self, root: usize) -> &ColumnStatistics {
         self.estimates[root].0.get_or_init(|| {
             let groups = self.metadata().row_groups();
-            let chunks = || {
-                groups
-                    .iter()
-                    .flat_map(|group| &group.columns()[self.leaves[root].clone()])
-            };
+            let chunks = || groups.iter().flat_map(|group| &group.columns()[self.leaves[root].clone()]);
             let bytes: f64 = chunks().map(|chunk| decoded_bytes(chunk) as f64).sum();
             ColumnStatistics {
                 range: self.range(root, groups),
-                nulls: self.flat_leaf(root).and_then(|_| {
-                    chunks().try_fold(0u64, |sum, chunk| sum.checked_add(null_count(chunk)?))
-                }),
+                nulls: self
+                    .flat_leaf(root)
+                    .and_then(|_| chunks().try_fold(0u64, |sum, chunk| sum.checked_add(null_count(chunk)?))),
                 distinct: None,
                 bytes_per_row: match self.fields[root].data_type().primitive_width() {
                     Some(width) => width as f64,
@@ -130,11 +96,7 @@ impl Footer {
     }
 
     /// Counts the first row group's values by the size of its dictionary.
-    pub fn sample_distinct(
-        &self,
-        root: usize,
-        open: impl FnOnce() -> Option<Input>,
-    ) -> Option<DistinctSample> {
+    pub fn sample_distinct(&self, root: usize, open: impl FnOnce() -> Option<Input>) -> Option<DistinctSample> {
         *self.estimates[root].1.get_or_init(|| {
             let groups = self.metadata().row_groups();
             let chunk = groups.first()?.column(self.flat_leaf(root)?);
@@ -143,9 +105,7 @@ impl Footer {
                 None if leaves_dictionary(chunk) => return None,
                 None => dictionary_length(&open()?.read_up_to(chunk.byte_range().0, 64).ok()?)?,
             };
-            let ends = self
-                .range(root, &groups[..1])
-                .zip(self.range(root, &groups[groups.len() - 1..]));
+            let ends = self.range(root, &groups[..1]).zip(self.range(root, &groups[groups.len() - 1..]));
             let rows = (chunk.num_values() as u64).saturating_sub(null_count(chunk).unwrap_or(0));
             Some(DistinctSample {
                 distinct: distinct.min(rows),
@@ -166,26 +126,17 @@ fn null_count(chunk: &ColumnChunkMetaData) -> Option<u64> {
 /// About what the chunk takes once every value is spelled out.
 pub(super) fn decoded_bytes(chunk: &ColumnChunkMetaData) -> u64 {
     let values = chunk.num_values().max(0) as u64;
-    let slot = if chunk.column_type() == Type::BYTE_ARRAY {
-        16
-    } else {
-        8
-    };
-    let text = chunk
-        .unencoded_byte_array_data_bytes()
-        .unwrap_or(0)
-        .max(chunk.uncompressed_size()) as u64;
+    let slot = if chunk.column_type() == Type::BYTE_ARRAY { 16 } else { 8 };
+    let text = chunk.unencoded_byte_array_data_bytes().unwrap_or(0).max(chunk.uncompressed_size()) as u64;
     // Up to twelve bytes fit within a string's slot.
-    values
-        .saturating_mul(slot)
-        .saturating_add(if text / 12 > values { text } else { 0 })
+    values.saturating_mul(slot).saturating_add(if text / 12 > values { text } else { 0 })
 }
 
 /// Whether the footer says that some data pages do without the dictionary.
 pub(super) fn leaves_dictionary(chunk: &ColumnChunkMetaData) -> bool {
-    chunk.page_encoding_stats_mask().is_some_and(|used| {
-        !used.is_only(Encoding::RLE_DICTIONARY) && !used.is_only(Encoding::PLAIN_DICTIONARY)
-    })
+    chunk
+        .page_encoding_stats_mask()
+        .is_some_and(|used| !used.is_only(Encoding::RLE_DICTIONARY) && !used.is_only(Encoding::PLAIN_DICTIONARY))
 }
 
 /// The count in a dictionary page's header. The library gives it only after inflating the page.

@@ -24,38 +24,21 @@ pub(super) struct Strings {
 
 impl Strings {
     pub fn new(keyed: bool) -> Self {
-        Self {
-            dictionary: None,
-            keyed,
-            keys: Vec::new(),
-            views: Vec::new(),
-            buffers: Vec::new(),
-        }
+        Self { dictionary: None, keyed, keys: Vec::new(), views: Vec::new(), buffers: Vec::new() }
     }
 
     fn dictionary(&self) -> Result<Arc<StringViewArray>> {
-        self.dictionary
-            .clone()
-            .ok_or_else(|| corrupt("a column lacks its dictionary"))
+        self.dictionary.clone().ok_or_else(|| corrupt("a column lacks its dictionary"))
     }
 
     /// The dictionary's views say that their text is in the first buffer.
     fn reset_buffers(&mut self) {
-        self.buffers = self
-            .dictionary
-            .iter()
-            .flat_map(|d| d.data_buffers().iter().cloned())
-            .collect();
+        self.buffers = self.dictionary.iter().flat_map(|d| d.data_buffers().iter().cloned()).collect();
     }
 }
 
 /// Takes `count` strings, each after its length, off the front of `page`.
-fn split_strings(
-    page: &mut Bytes,
-    count: usize,
-    views: &mut Vec<u128>,
-    buffers: &mut Vec<Buffer>,
-) -> Result<()> {
+fn split_strings(page: &mut Bytes, count: usize, views: &mut Vec<u128>, buffers: &mut Vec<Buffer>) -> Result<()> {
     let cut_short = || corrupt("a page is cut short");
     let not_text = |_| corrupt("a text column holds bytes that are not UTF-8");
     let data: &[u8] = page;
@@ -66,10 +49,7 @@ fn split_strings(
     let buffer = buffers.len() as u32;
     let (mut at, mut longest) = (0, 0);
     for slot in &mut views.spare_capacity_mut()[..count] {
-        let length = data
-            .get(at..)
-            .and_then(<[u8]>::first_chunk)
-            .ok_or_else(cut_short)?;
+        let length = data.get(at..).and_then(<[u8]>::first_chunk).ok_or_else(cut_short)?;
         let (start, length) = (at + 4, u32::from_le_bytes(*length) as usize);
         at = start + length;
         if at > data.len() {
@@ -107,9 +87,7 @@ impl Values for Strings {
         let (mut views, mut buffers) = (Vec::new(), Vec::new());
         split_strings(&mut page, length, &mut views, &mut buffers)?;
         // SAFETY: `split_strings` checked that the views are within the buffers and are UTF-8.
-        self.dictionary = Some(Arc::new(unsafe {
-            StringViewArray::new_unchecked(views.into(), buffers.into(), None)
-        }));
+        self.dictionary = Some(Arc::new(unsafe { StringViewArray::new_unchecked(views.into(), buffers.into(), None) }));
         self.reset_buffers();
         Ok(())
     }
@@ -127,11 +105,7 @@ impl Values for Strings {
         if std::mem::take(&mut self.keyed)
             && let Some(dictionary) = &self.dictionary
         {
-            self.views.extend(
-                self.keys
-                    .drain(..)
-                    .map(|key| dictionary.views()[key as usize]),
-            );
+            self.views.extend(self.keys.drain(..).map(|key| dictionary.views()[key as usize]));
         }
         split_strings(page, count, &mut self.views, &mut self.buffers)
     }
@@ -146,23 +120,15 @@ impl Values for Strings {
     }
 
     fn finish(&mut self, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
-        if let Some(dictionary) = self
-            .dictionary
-            .clone()
-            .filter(|d| self.keyed && !d.is_empty())
-        {
+        if let Some(dictionary) = self.dictionary.clone().filter(|d| self.keyed && !d.is_empty()) {
             let keys = spread(std::mem::take(&mut self.keys), nulls.as_ref());
             let keys = Int32Array::new(ScalarBuffer::from(Buffer::from_vec(keys)), nulls);
             // SAFETY: `Keys::read` checked each key against the dictionary's length.
-            return Ok(Arc::new(unsafe {
-                DictionaryArray::new_unchecked(keys, dictionary)
-            }));
+            return Ok(Arc::new(unsafe { DictionaryArray::new_unchecked(keys, dictionary) }));
         }
         let views = spread(std::mem::take(&mut self.views), nulls.as_ref());
         let buffers = std::mem::take(&mut self.buffers);
         // SAFETY: each view is empty, or `split_strings` checked it against the buffer it names.
-        Ok(Arc::new(unsafe {
-            StringViewArray::new_unchecked(views.into(), buffers.into(), nulls)
-        }))
+        Ok(Arc::new(unsafe { StringViewArray::new_unchecked(views.into(), buffers.into(), nulls) }))
     }
 }

@@ -30,19 +30,11 @@ pub(super) struct Fixed<T, F, const WIDTH: usize> {
 
 impl<T, F: Fn(&[u8]) -> T, const WIDTH: usize> Fixed<T, F, WIDTH> {
     pub fn new(data_type: DataType, width: usize, convert: F) -> Self {
-        Self {
-            data_type,
-            width,
-            convert,
-            dictionary: Vec::new(),
-            values: Vec::new(),
-        }
+        Self { data_type, width, convert, dictionary: Vec::new(), values: Vec::new() }
     }
 }
 
-impl<T: ArrowNativeType, F: Fn(&[u8]) -> T + Send, const WIDTH: usize> Values
-    for Fixed<T, F, WIDTH>
-{
+impl<T: ArrowNativeType, F: Fn(&[u8]) -> T + Send, const WIDTH: usize> Values for Fixed<T, F, WIDTH> {
     fn set_dictionary(&mut self, mut page: Bytes, length: usize) -> Result<()> {
         let batch = std::mem::take(&mut self.values);
         self.append_plain(&mut page, length)?;
@@ -56,11 +48,8 @@ impl<T: ArrowNativeType, F: Fn(&[u8]) -> T + Send, const WIDTH: usize> Values
 
     fn append_plain(&mut self, page: &mut Bytes, count: usize) -> Result<()> {
         let width = if WIDTH > 0 { WIDTH } else { self.width };
-        let stored = page
-            .get(..count * width)
-            .ok_or_else(|| corrupt("a page is cut short"))?;
-        self.values
-            .extend(stored.chunks_exact(width).map(&self.convert));
+        let stored = page.get(..count * width).ok_or_else(|| corrupt("a page is cut short"))?;
+        self.values.extend(stored.chunks_exact(width).map(&self.convert));
         page.advance(count * width);
         Ok(())
     }
@@ -71,9 +60,7 @@ impl<T: ArrowNativeType, F: Fn(&[u8]) -> T + Send, const WIDTH: usize> Values
 
     fn finish(&mut self, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
         let values = spread(std::mem::take(&mut self.values), nulls.as_ref());
-        let data = ArrayData::builder(self.data_type.clone())
-            .len(values.len())
-            .add_buffer(Buffer::from_vec(values));
+        let data = ArrayData::builder(self.data_type.clone()).len(values.len()).add_buffer(Buffer::from_vec(values));
         Ok(make_array(data.nulls(nulls).build()?))
     }
 }

@@ -1,0 +1,128 @@
+//! JSON objects as rows: one a line, which can be split, or spread over lines or in an array.
+
+mod read;
+mod shape;
+mod values;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::json::reader::ReaderBuilder;
+use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
+use serde::{Deserialize, Serialize};
+
+use super::text::{BLOCK_BYTES, Extent, Text, TextOptions};
+use super::{Decoded, Decoder, Part, Source, Wanted};
+use crate::system::Input;
+use crate::types::distinct_names;
+use crate::{Error, Result, Split};
+use read::Records;
+use shape::Observer;
+use values::Decoders;
+
+pub(crate) const MAX_RECORD_BYTES: usize = 16 << 20;
+
+/// How to read one file.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Layout {
+    /// Each key that the sample showed, and its column's name. `None` if columns are declared.
+    keys: Option<Vec<(String, String)>>,
+}
+
+pub(crate) struct JsonFile {
+    fields: Fields,
+    layout: Arc<Layout>,
+    extent: Extent,
+}
+
+impl JsonFile {
+    pub fn open(input: Input, options: &TextOptions, declared: Option<&[Field]>, budget: u64) -> Result<Self> {
+        let text = Text::open(input, options)?;
+        let observer = Observer::default();
+        let factory = Arc::new(observer.clone());
+        let builder = move || {
+            ReaderBuilder::new_with_field(Field::new("row", DataType::Null, true)).with_decoder_factory(factory.clone())
+        };
+        let mut records = Records::new(&text, 0..u64::MAX, options.max_record_bytes, builder)?;
+        let (mut rows, mut is_whole) = (0, false);
+        while !is_whole && options.sample_rows.map_or(records.offset() < budget, |wanted| rows < wanted) {
+            match records.next(budget)? {
+                Some(batch) => rows += batch.num_rows() as u64,
+                None => is_whole = true,
+            }
+        }
+        if !is_whole {
+            rows = (rows as f64 * text.estimated_length() as f64 / records.offset() as f64) as u64 + 1;
+        }
+        let found = observer.take().columns().map_err(|what| Error::invalid(format!("{}: {what}", text.path())))?;
+        let names = distinct_names(found.iter().map(|field| field.name().clone()));
+        let keys = found.iter().map(|field| field.name().clone()).zip(names.clone()).collect();
+        let fields = match declared {
+            // A declared column may be one that the sample does not show.
+            Some(declared) if !is_whole => declared.iter().cloned().collect(),
+            _ => found.iter().zip(names).map(|(field, name)| field.as_ref().clone().with_name(name)).collect(),
+        };
+        let layout = Arc::new(Layout { keys: declared.is_none().then_some(keys) });
+        Ok(Self { fields, layout, extent: text.extent(0, has_a_record_a_line(&text)?, rows) })
+    }
+}
+
+/// Whether the lines at the top each hold one object.
+fn has_a_record_a_line(text: &Text) -> Result<bool> {
+    let (top, _) = text.window(0)?.peek(BLOCK_BYTES)?;
+    let whole_lines = &top[..memchr::memrchr(b'\n', &top).unwrap_or(0)];
+    let mut lines = whole_lines.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    Ok(!whole_lines.is_empty() && lines.all(|line| matches!(line, [] | [b'{', .., b'}'])))
+}
+
+impl Source for JsonFile {
+    fn rows(&self) -> u64 {
+        self.extent.rows
+    }
+
+    fn fields(&self) -> &Fields {
+        &self.fields
+    }
+
+    fn splits(&self, _columns: &[FieldRef], split_bytes: u64) -> Vec<Split> {
+        self.extent.splits(split_bytes, |range| Part::Json { layout: self.layout.clone(), range })
+    }
+}
+
+pub(crate) struct JsonDecoder {
+    records: Records,
+    batch_bytes: u64,
+}
+
+impl JsonDecoder {
+    pub fn new(text: Text, options: &TextOptions, layout: &Layout, range: Range<u64>, wanted: Wanted) -> Result<Self> {
+        let end = if range.end == u64::MAX { range.end } else { text.next_line(range.end)? };
+        let keys = layout.keys.as_deref().unwrap_or_default();
+        let by_key = |field: &FieldRef| {
+            let place = crate::types::position(keys.iter().map(|(_, name)| name.as_str()), field.name());
+            Field::new(place.map_or(field.name(), |place| &keys[place].0), field.data_type().clone(), true)
+        };
+        let schema = Arc::new(Schema::new(wanted.fields.iter().map(by_key).collect::<Fields>()));
+        let sampled_keys = layout.keys.as_ref().map(|keys| keys.iter().map(|(key, _)| key.clone()).collect());
+        let factory = Arc::new(Decoders { sampled_keys });
+        let batch_rows = wanted.batch_rows.min(MAX_BATCH_ROWS);
+        let builder = move || {
+            ReaderBuilder::new(schema.clone()).with_batch_size(batch_rows).with_decoder_factory(factory.clone())
+        };
+        let records = Records::new(&text, text.next_line(range.start)?..end, options.max_record_bytes, builder)?;
+        Ok(Self { records, batch_bytes: wanted.batch_bytes as u64 })
+    }
+}
+
+/// The parser holds every key and value of a batch, wanted or not.
+const MAX_BATCH_ROWS: usize = 4096;
+
+impl Decoder for JsonDecoder {
+    fn next(&mut self) -> Result<Option<Decoded>> {
+        let batch = self.records.next(self.batch_bytes)?;
+        Ok(batch.map(|batch| Decoded {
+            rows: batch.num_rows(),
+            columns: batch.columns().iter().cloned().map(Some).collect(),
+        }))
+    }
+}
