@@ -1,0 +1,191 @@
+//! The store inside the process: the name node's state and one disk, with no server.
+//!
+//! Any number of processes share the directory and none of them is in charge. Each lease and pin
+//! is a locked file in `holds/`, which the system unlocks when its process dies. Whoever comes by
+//! next collects what the dead have left.
+
+use std::fs::{self, File};
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{Backend, Hold};
+use crate::disk::{self, Disk, Replica};
+use crate::error::{Error, Result};
+use crate::format;
+use crate::ids::{BlockId, LeaseId, LogIndex, NodeId, PinId};
+use crate::names::{Answer, Block, Command, Names, Query, Sharing};
+use crate::protocol::{Address, NodeStatus};
+use crate::settings::Settings;
+
+pub(super) const FOLDER: &str = "store";
+
+pub(super) struct Embedded {
+    dir: PathBuf,
+    names: Names,
+    disk: Disk,
+    settings: Settings,
+}
+
+/// Dropping it unlocks the file and collects what that sets free.
+struct Held {
+    store: Arc<Embedded>,
+    file: Option<File>,
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.file.take().map(|file| file.unlock());
+        self.store.collect();
+    }
+}
+
+impl Embedded {
+    pub fn open(dir: &Path) -> Result<Embedded> {
+        let dir = std::path::absolute(dir).map_err(Error::at(dir))?;
+        let names = Names::open(&dir.join("names"), Sharing::ManyProcesses)?;
+        let disk = Disk::open(&dir.join("data"), None)?;
+        format::create_dir(&dir.join("holds")).map_err(Error::at(&dir))?;
+        let store = Embedded { dir, names, disk, settings: Settings { replication: 1, ..Settings::default() } };
+        store.collect();
+        Ok(store)
+    }
+
+    fn hold(self: Arc<Self>, name: &str) -> Result<Hold> {
+        let path = self.dir.join("holds").join(name);
+        loop {
+            let file = File::create(&path).map_err(Error::at(&path))?;
+            file.lock().map_err(Error::at(&path))?;
+            // A collector may have taken it for a dead one's before it was locked.
+            if file.metadata().map_err(Error::at(&path))?.nlink() > 0 {
+                return Ok(Box::new(Held { store: self, file: Some(file) }));
+            }
+        }
+    }
+
+    /// What fails here is tried again by the next collection.
+    fn collect(&self) {
+        if let Err(error) = self.try_collect() {
+            tracing::debug!("cannot collect unused blocks: {error}");
+        }
+    }
+
+    fn try_collect(&self) -> Result<()> {
+        // Read first: a reader whose pin is missed below has seen at least this much.
+        let mut through = self.names.applied()?;
+        let folder = self.dir.join("holds");
+        let leases = self.names.leases()?;
+        let mut holds = disk::entries(&folder)?;
+        // A power cut can keep a lease and lose its file.
+        holds.extend(leases.iter().map(|lease| folder.join(format!("lease-{}", lease.id))));
+        holds.sort();
+        holds.dedup();
+        for path in holds {
+            let file = File::create(&path).map_err(Error::at(&path))?;
+            let mut parts = disk::name(&path).split('-');
+            let (kind, number) = (parts.next(), parts.next().unwrap_or_default());
+            if file.try_lock().is_err() {
+                if kind == Some("pin") {
+                    through = through.min(LogIndex(number.parse().unwrap_or(0)));
+                }
+                continue;
+            }
+            if file.metadata().map_err(Error::at(&path))?.nlink() == 0 {
+                continue;
+            }
+            if let (Some("lease"), Some(lease)) = (kind, LeaseId::parse(number)) {
+                if self.names.has_lease(lease)? {
+                    self.names.run(Command::Abandon { lease })?;
+                }
+                self.disk.sweep(lease, |id| self.names.keeps(id))?;
+            }
+            fs::remove_file(&path).map_err(Error::at(&path))?;
+        }
+        let mut due = self.names.retired()?;
+        due.retain(|(at, _)| *at <= through);
+        due.iter().try_for_each(|(_, id)| self.disk.delete(*id))?;
+        if due.is_empty() { Ok(()) } else { self.names.run(Command::Purge { through }) }
+    }
+
+    fn address(&self) -> Address {
+        Address { node: NodeId(0), url: self.dir.display().to_string() }
+    }
+}
+
+impl Backend for Embedded {
+    fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    fn run(&self, command: Command) -> Result<()> {
+        let may_free = !matches!(command, Command::OpenLease { .. } | Command::Reserve { .. });
+        self.names.run(command)?;
+        if may_free {
+            self.collect();
+        }
+        Ok(())
+    }
+
+    fn query(&self, query: Query) -> Result<Answer> {
+        self.names.query(&query)
+    }
+
+    fn pin(self: Arc<Self>) -> Result<Hold> {
+        let name = format!("pin-{}-{}", self.names.applied()?.0, PinId(rand::random()));
+        self.hold(&name)
+    }
+
+    fn hold_lease(self: Arc<Self>, lease: LeaseId) -> Result<Hold> {
+        // A dead writer's reservations must not count against this one.
+        self.collect();
+        self.hold(&format!("lease-{lease}"))
+    }
+
+    /// Dropping the lease's hold does it.
+    fn abandon(&self, _: LeaseId) {}
+
+    fn write_block(&self, id: BlockId, data: Bytes, _: u8) -> Result<()> {
+        let block = Block { id, len: data.len() as u64 };
+        let mut replica = self.disk.create(block, self.settings.checksum_chunk)?;
+        replica.append(&data)?;
+        replica.commit()?;
+        // A task can outlive its cancelled statement, and so the sweep of its lease.
+        if !self.names.has_lease(id.lease)? {
+            self.disk.delete(id)?;
+            return Err(Error::LeaseLost);
+        }
+        Ok(())
+    }
+
+    fn local(&self, block: Block) -> Result<Replica> {
+        self.disk.replica(block)
+    }
+
+    fn locate(&self, blocks: Vec<BlockId>) -> Result<Vec<Vec<Address>>> {
+        Ok(vec![vec![self.address()]; blocks.len()])
+    }
+
+    fn fetch(&self, _: &Address, block: Block, range: Range<u64>) -> Result<Bytes> {
+        self.disk.replica(block)?.read(range)
+    }
+
+    fn verify(&self, _: &Address, block: Block) -> Result<()> {
+        self.disk.replica(block)?.verify()
+    }
+
+    fn nodes(&self) -> Result<Vec<NodeStatus>> {
+        let blocks = self.disk.list()?;
+        Ok(vec![NodeStatus {
+            address: self.address(),
+            rack: String::new(),
+            is_live: true,
+            draining: false,
+            blocks: blocks.len() as u64,
+            bytes: blocks.iter().flat_map(|id| self.disk.describe(*id)).map(|block| block.len).sum(),
+            free: self.disk.free()?,
+        }])
+    }
+}

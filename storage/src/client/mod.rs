@@ -1,0 +1,140 @@
+//! The client. Its calls block, and mean the same whether the store is embedded or a cluster.
+
+mod embedded;
+pub(crate) mod fsck;
+mod objects;
+mod read;
+mod remote;
+mod write;
+
+use std::any::Any;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+pub use self::fsck::Health;
+pub use self::read::FileReader;
+pub use self::write::{Cut, FileWriter, Lease, Ticket};
+use crate::disk::Replica;
+use crate::error::{Error, Result};
+use crate::ids::{BlockId, LeaseId};
+use crate::names::{Answer, Block, Command, Query, Status, Table, TableSnapshot};
+use crate::path::StorePath;
+use crate::protocol::{Address, NodeStatus};
+use crate::settings::Settings;
+
+/// A handle on a store. Cheap to clone.
+#[derive(Clone)]
+pub struct Store(Arc<dyn Backend>);
+
+/// While it lives, any file listed after it was taken stays readable, even if removed.
+pub struct Pin {
+    _hold: Hold,
+}
+
+/// Shows that its process is alive, until it is dropped.
+type Hold = Box<dyn Any + Send + Sync>;
+
+/// What differs between calls within a process and calls over the network.
+trait Backend: Send + Sync {
+    fn settings(&self) -> &Settings;
+    fn run(&self, command: Command) -> Result<()>;
+    fn query(&self, query: Query) -> Result<Answer>;
+    fn pin(self: Arc<Self>) -> Result<Hold>;
+    /// Taken before the lease is opened and dropped after it has ended.
+    fn hold_lease(self: Arc<Self>, lease: LeaseId) -> Result<Hold>;
+    /// Gives up a lease, or leaves it to run out if that would take waiting.
+    fn abandon(&self, lease: LeaseId);
+    fn write_block(&self, id: BlockId, data: Bytes, replication: u8) -> Result<()>;
+    /// The replica on this machine's disk.
+    fn local(&self, block: Block) -> Result<Replica>;
+    /// For each block, the data nodes that serve it.
+    fn locate(&self, blocks: Vec<BlockId>) -> Result<Vec<Vec<Address>>>;
+    fn fetch(&self, from: &Address, block: Block, range: std::ops::Range<u64>) -> Result<Bytes>;
+    fn verify(&self, on: &Address, block: Block) -> Result<()>;
+    fn nodes(&self) -> Result<Vec<NodeStatus>>;
+}
+
+impl Store {
+    /// The store in a data directory, made if there is none. Many processes may have it open.
+    pub fn embedded(data_dir: &Path) -> Result<Store> {
+        Ok(Store(Arc::new(embedded::Embedded::open(&data_dir.join(embedded::FOLDER))?)))
+    }
+
+    pub fn exists_in(data_dir: &Path) -> bool {
+        data_dir.join(embedded::FOLDER).exists()
+    }
+
+    /// `beside` is the directory of a data node on this machine, whose blocks are then read
+    /// straight from disk and which gets the first replica of what is written.
+    pub fn connect(masters: &[String], token: &str, beside: Option<&Path>) -> Result<Store> {
+        Ok(Store(Arc::new(remote::Remote::connect(masters, token, beside)?)))
+    }
+
+    pub fn settings(&self) -> &Settings {
+        self.0.settings()
+    }
+
+    /// Returns once the command is durable.
+    pub fn run(&self, command: Command) -> Result<()> {
+        self.0.run(command)
+    }
+
+    pub fn pin(&self) -> Result<Pin> {
+        Ok(Pin { _hold: self.0.clone().pin()? })
+    }
+
+    /// `path` itself, then what lies up to `levels` below it, parents first and in name order.
+    pub fn list(&self, path: &StorePath, levels: u32) -> Result<Vec<Status>> {
+        match self.0.query(Query::List { path: path.clone(), levels })? {
+            Answer::Listing(listing) => Ok(listing),
+            _ => Err(wrong_answer()),
+        }
+    }
+
+    pub fn status(&self, path: &StorePath) -> Result<Option<Status>> {
+        match self.list(path, 0) {
+            Err(Error::NotFound(_)) => Ok(None),
+            listing => Ok(listing?.pop()),
+        }
+    }
+
+    /// A listing for each match. Having none is an error.
+    pub fn glob(&self, pattern: &StorePath, levels: u32) -> Result<Vec<Vec<Status>>> {
+        match self.0.query(Query::Glob { pattern: pattern.clone(), levels })? {
+            Answer::Listings(all) if all.is_empty() => Err(Error::NotFound(pattern.clone())),
+            Answer::Listings(all) => Ok(all),
+            _ => Err(wrong_answer()),
+        }
+    }
+
+    pub fn table(&self, name: &str) -> Result<Option<TableSnapshot>> {
+        match self.0.query(Query::Table { name: name.into() })? {
+            Answer::Table(table) => Ok(table),
+            _ => Err(wrong_answer()),
+        }
+    }
+
+    pub fn tables(&self) -> Result<Vec<Table>> {
+        match self.0.query(Query::Tables)? {
+            Answer::Tables(tables) => Ok(tables),
+            _ => Err(wrong_answer()),
+        }
+    }
+
+    pub fn nodes(&self) -> Result<Vec<NodeStatus>> {
+        self.0.nodes()
+    }
+}
+
+fn wrong_answer() -> Error {
+    Error::Incompatible("the master answered another question".into())
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Store")
+    }
+}

@@ -1,0 +1,212 @@
+//! The store as a cluster. Rides out a master's restart and the loss of data nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+
+use super::{Backend, Hold};
+use crate::data_node::node_id;
+use crate::disk::{Disk, Replica};
+use crate::error::{Error, Result};
+use crate::ids::{BlockId, LeaseId, LogIndex, NodeId, PinId, RequestId};
+use crate::names::{Answer, Block, Command, Query};
+use crate::net::{FRAME_BYTES, Frame, Peers, lock};
+use crate::protocol::{Address, NodeStatus, Placement, ReadRequest, Request, Welcome};
+use crate::settings::Settings;
+
+/// Long enough for a master to restart.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub(super) struct Remote {
+    link: Arc<Link>,
+    settings: Settings,
+    beside: Option<(NodeId, Disk)>,
+    /// Dropping it ends the thread that renews leases and pins.
+    _renewer: mpsc::Sender<()>,
+}
+
+struct Link {
+    masters: Vec<String>,
+    peers: Peers,
+    leases: Mutex<BTreeSet<LeaseId>>,
+    pins: Mutex<BTreeMap<PinId, LogIndex>>,
+}
+
+enum Held {
+    Lease(Arc<Link>, LeaseId),
+    Pin(Arc<Link>, PinId),
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        match self {
+            Held::Lease(link, id) => drop(lock(&link.leases).remove(id)),
+            Held::Pin(link, id) => {
+                lock(&link.pins).remove(id);
+                let _ = link.ask::<()>(&Request::Unpin(*id));
+            }
+        }
+    }
+}
+
+impl Link {
+    fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        self.peers.ask(&self.masters, request)
+    }
+
+    fn insist<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        patiently(|| self.ask(request))
+    }
+
+    fn renew(&self) {
+        let leases = Vec::from_iter(lock(&self.leases).clone());
+        let pins = Vec::from_iter(lock(&self.pins).clone());
+        if !leases.is_empty() || !pins.is_empty() {
+            let _ = self.ask::<()>(&Request::Renew { leases, pins });
+        }
+    }
+}
+
+fn patiently<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let (started, mut pause) = (Instant::now(), Duration::from_millis(10));
+    loop {
+        match attempt() {
+            Err(Error::Unavailable(_)) if started.elapsed() < PATIENCE => thread::sleep(pause),
+            outcome => return outcome,
+        }
+        pause = (pause * 2).min(Duration::from_millis(250));
+    }
+}
+
+impl Remote {
+    pub fn connect(masters: &[String], token: &str, beside: Option<&Path>) -> Result<Remote> {
+        let link = Arc::new(Link {
+            masters: masters.to_vec(),
+            peers: Peers::new(token)?,
+            leases: Mutex::default(),
+            pins: Mutex::default(),
+        });
+        let Welcome { settings, .. } = link.ask(&Request::Hello)?;
+        let beside = beside.map(|dir| Disk::open(dir, None).and_then(|d| Ok((node_id(dir)?, d))));
+        let (renewer, dropped) = mpsc::channel();
+        let (renewing, interval) = (link.clone(), settings.lease / 8);
+        thread::spawn(move || {
+            while dropped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                renewing.renew();
+            }
+        });
+        Ok(Remote { link, settings, beside: beside.transpose()?, _renewer: renewer })
+    }
+
+    /// Replaces each node that fails, for as long as there are others.
+    fn replicate(&self, block: Block, data: &Bytes, wanted: &mut Placement) -> Result<()> {
+        wanted.failed.clear();
+        let mut failure = Error::Unavailable("no data node is live".into());
+        while wanted.stored.len() < wanted.replication.into() {
+            let pipeline: Vec<Address> = self.link.ask(&Request::Place(wanted.clone()))?;
+            if pipeline.is_empty() {
+                // Fewer replicas will do for lack of nodes, but not for lack of room.
+                let is_full = matches!(failure, Error::DiskFull { .. });
+                return if is_full || wanted.stored.is_empty() { Err(failure) } else { Ok(()) };
+            }
+            let outlet = self.link.peers.write(block, &pipeline);
+            for piece in data.chunks(FRAME_BYTES) {
+                if !outlet.send(Frame::default().carrying(data.slice_ref(piece))) {
+                    break;
+                }
+            }
+            for (node, outcome) in outlet.finish() {
+                match outcome {
+                    Ok(()) => wanted.stored.push(node),
+                    Err(error @ (Error::LeaseLost | Error::Denied(_))) => return Err(error),
+                    Err(error) => {
+                        wanted.failed.push(node);
+                        if !matches!(failure, Error::DiskFull { .. }) {
+                            failure = error;
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Backend for Remote {
+    fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    fn run(&self, command: Command) -> Result<()> {
+        self.link.insist(&Request::Run(RequestId::fresh(), command)).map_err(|error| match error {
+            Error::Unavailable(reason) => Error::Unavailable(format!(
+                "{reason}\nhint: the change was made whole or not at all; look once the master is back"
+            )),
+            error => error,
+        })
+    }
+
+    fn query(&self, query: Query) -> Result<Answer> {
+        self.link.insist(&Request::Query(query))
+    }
+
+    fn pin(self: Arc<Self>) -> Result<Hold> {
+        let id = PinId(rand::random());
+        let index = self.link.insist(&Request::Pin(id))?;
+        lock(&self.link.pins).insert(id, index);
+        Ok(Box::new(Held::Pin(self.link.clone(), id)))
+    }
+
+    fn hold_lease(self: Arc<Self>, lease: LeaseId) -> Result<Hold> {
+        lock(&self.link.leases).insert(lease);
+        Ok(Box::new(Held::Lease(self.link.clone(), lease)))
+    }
+
+    fn abandon(&self, lease: LeaseId) {
+        let _ = self.link.ask::<()>(&Request::Run(RequestId::fresh(), Command::Abandon { lease }));
+    }
+
+    fn write_block(&self, id: BlockId, data: Bytes, replication: u8) -> Result<()> {
+        let block = Block { id, len: data.len() as u64 };
+        let mut wanted = Placement {
+            len: block.len,
+            replication,
+            writer: self.beside.as_ref().map(|(node, _)| *node),
+            stored: Vec::new(),
+            failed: Vec::new(),
+        };
+        patiently(|| self.replicate(block, &data, &mut wanted))
+    }
+
+    fn local(&self, block: Block) -> Result<Replica> {
+        self.beside.as_ref().ok_or(Error::NoReplica)?.1.replica(block)
+    }
+
+    fn locate(&self, blocks: Vec<BlockId>) -> Result<Vec<Vec<Address>>> {
+        let mut found: Vec<Vec<Address>> = self.link.insist(&Request::Locate(blocks))?;
+        // A replica that failed a direct read is thus read by its node too, which reports it.
+        if let Some((beside, _)) = &self.beside {
+            found.iter_mut().for_each(|all| all.sort_by_key(|address| address.node != *beside));
+        }
+        Ok(found)
+    }
+
+    fn fetch(&self, from: &Address, block: Block, range: Range<u64>) -> Result<Bytes> {
+        self.link.peers.read(from, &ReadRequest { block, range })
+    }
+
+    fn verify(&self, on: &Address, block: Block) -> Result<()> {
+        self.link.peers.verify(on, block)
+    }
+
+    fn nodes(&self) -> Result<Vec<NodeStatus>> {
+        self.link.insist(&Request::Nodes)
+    }
+}
