@@ -1,0 +1,136 @@
+//! What a task is given to work with, and what it counts.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use datafusion_common::config::ConfigOptions;
+use mapfold_files::Files;
+use mapfold_job::StageId;
+
+use crate::{Batch, Error, Output, Pool, Result, Scratch};
+
+/// What all the slots of one process share.
+pub struct Resources {
+    pub files: Files,
+    pub scratch: Scratch,
+    pub outputs: Arc<Pool>,
+    /// For one task, apart from its output in `outputs`.
+    pub task_bytes: usize,
+    pub batch_rows: usize,
+    pub sinks: Option<Arc<dyn Sinks>>,
+}
+
+/// Opens the writer that a `Step::Write` asks for.
+pub trait Sinks: Send + Sync {
+    fn open(&self, order: &[u8]) -> Result<Box<dyn Sink>>;
+}
+
+/// One attempt's part of a table. Dropping it unfinished abandons what it wrote.
+pub trait Sink {
+    fn write(&mut self, batch: Batch) -> Result<()>;
+    /// Returns the receipt by which the job's owner publishes the rows.
+    fn finish(&mut self) -> Result<Vec<u8>>;
+}
+
+/// The committed outputs of each stage that a task reads, in task order.
+pub type Inputs = HashMap<StageId, Arc<[Arc<Output>]>>;
+
+/// Shared by the attempts of one stage.
+#[derive(Debug, Default)]
+pub struct Counters {
+    pub rows_read: Counter,
+    pub bytes_spilled: Counter,
+    /// Sorted runs written because memory was full.
+    pub spills: Counter,
+    /// Rows that the combiner let by, because it was shrinking nothing.
+    pub rows_not_combined: Counter,
+    /// Rows that a join's sieve dropped early.
+    pub rows_sieved: Counter,
+}
+
+#[derive(Debug, Default)]
+pub struct Counter(AtomicU64);
+
+impl Counter {
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn add(&self, count: usize) {
+        self.0.fetch_add(count as u64, Ordering::Relaxed);
+    }
+}
+
+/// One attempt's surroundings.
+#[derive(Clone)]
+pub struct Attempt {
+    pub resources: Arc<Resources>,
+    pub inputs: Arc<Inputs>,
+    pub counters: Arc<Counters>,
+    pub cancelled: Arc<AtomicBool>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Context {
+    pub attempt: Attempt,
+    pub config: Arc<ConfigOptions>,
+    /// The memory of each part of the task that holds rows.
+    pub share: usize,
+    pub batch_rows: usize,
+}
+
+impl Context {
+    pub fn check_cancelled(&self) -> Result<()> {
+        match self.attempt.cancelled.load(Ordering::Relaxed) {
+            true => Err(Error::Cancelled),
+            false => Ok(()),
+        }
+    }
+
+    pub fn input(&self, stage: StageId) -> &[Arc<Output>] {
+        &self.attempt.inputs[&stage]
+    }
+
+    pub fn counters(&self) -> &Counters {
+        &self.attempt.counters
+    }
+
+    /// Wide rows travel in batches of about this size.
+    pub fn batch_bytes(&self) -> usize {
+        (self.share / 16).clamp(4 << 10, 4 << 20)
+    }
+
+    /// How many rows like those of `batch` make a batch.
+    pub fn rows_per_batch(&self, batch: &Batch) -> usize {
+        (self.batch_bytes() * batch.rows / batch.bytes().max(1)).clamp(1, self.batch_rows)
+    }
+
+    /// Emits any number of rows as batches of the usual size.
+    pub fn emit_slices(&self, batch: &Batch, emit: Emit) -> Result<()> {
+        batch.slices(self.rows_per_batch(batch)).try_for_each(emit)
+    }
+}
+
+/// Hands a batch to the next step.
+pub(crate) type Emit<'a> = &'a mut dyn FnMut(Batch) -> Result<()>;
+
+pub(crate) trait Operator {
+    fn push(&mut self, batch: Batch, emit: Emit) -> Result<()>;
+
+    fn finish(&mut self, _emit: Emit) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+impl Context {
+    pub fn for_tests(scratch: &std::path::Path) -> Self {
+        let (share, batch_rows) = (64 << 10, 64);
+        let (files, scratch, outputs) = (Files::default(), Scratch::new(scratch.into()), Pool::new(0));
+        let resources = Arc::new(Resources { files, scratch, outputs, task_bytes: share, batch_rows, sinks: None });
+        let attempt =
+            Attempt { resources, inputs: Arc::default(), counters: Arc::default(), cancelled: Arc::default() };
+        Self { attempt, config: mapfold_functions::config("UTC"), share, batch_rows }
+    }
+}

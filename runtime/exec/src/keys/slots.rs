@@ -1,0 +1,177 @@
+//! A hash index from tags to dense ids, worked a batch at a time. A first pass without branches
+//! looks at every row's home slot, so that many cache misses overlap; few rows need the second.
+
+use super::hash::fold;
+
+const ID_BITS: u32 = 28;
+const ID_MASK: u32 = (1 << ID_BITS) - 1;
+
+/// A table is emptied at this many keys, well before its ids outgrow their bits.
+pub(crate) const MAX_KEYS: usize = 1 << (ID_BITS - 1);
+
+/// The id of a key that is not there.
+pub(crate) const MISSING: u32 = u32::MAX;
+/// The id of a key that has yet to be looked for.
+pub(super) const UNKNOWN: u32 = u32::MAX - 1;
+
+/// A tag above the low 28 bits, and in them an id plus one. An empty slot is zero. A tag is the
+/// key itself if that fits, or else its hash.
+pub(super) trait Slot: Copy + Default + PartialEq {
+    fn tag(self) -> Self;
+    fn id(self) -> u32;
+    fn with_id(self, id: u32) -> Self;
+    fn hash(self) -> u64;
+}
+
+macro_rules! slot {
+    ($slot:ty, |$tag:ident| $digest:expr) => {
+        impl Slot for $slot {
+            fn tag(self) -> Self {
+                self & !Self::from(ID_MASK)
+            }
+
+            fn id(self) -> u32 {
+                (self as u32 & ID_MASK).wrapping_sub(1)
+            }
+
+            fn with_id(self, id: u32) -> Self {
+                self | Self::from(id + 1)
+            }
+
+            fn hash(self) -> u64 {
+                let $tag = self;
+                $digest.wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            }
+        }
+    };
+}
+slot!(u64, |tag| fold(tag, 0xbf58_476d_1ce4_e5b9));
+slot!(u128, |tag| fold(tag as u64 ^ 0x94d0_49bb_1331_11eb, (tag >> 64) as u64 ^ 0xe703_7ed1_a0b4_28db));
+
+pub(super) const fn tag_bits<S>() -> u32 {
+    8 * size_of::<S>() as u32 - ID_BITS
+}
+
+pub(super) struct Slots<S> {
+    slots: Vec<S>,
+    used: usize,
+}
+
+impl<S: Slot> Slots<S> {
+    pub fn new() -> Self {
+        Self { slots: vec![S::default(); 16], used: 0 }
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.slots[..])
+    }
+
+    /// Keeps room for as many keys as it held.
+    pub fn clear(&mut self) {
+        let keys = std::mem::take(&mut self.used);
+        self.slots = vec![S::default(); Self::slots_for(keys)];
+    }
+
+    fn slots_for(keys: usize) -> usize {
+        (2 * keys).next_power_of_two().max(16)
+    }
+
+    pub fn reserve(&mut self, more: usize) {
+        let wanted = Self::slots_for(self.used + more);
+        if wanted > self.slots.len() {
+            for slot in std::mem::replace(&mut self.slots, vec![S::default(); wanted]) {
+                if slot != S::default() {
+                    let free = self.seek(slot.tag(), |_| false);
+                    self.slots[free] = slot;
+                }
+            }
+        }
+    }
+
+    fn home(&self, tag: S) -> usize {
+        (tag.hash() >> (64 - self.slots.len().trailing_zeros())) as usize
+    }
+
+    /// The slot that holds the key, or the empty one where it belongs.
+    #[inline]
+    fn seek(&self, tag: S, is_key: impl Fn(u32) -> bool) -> usize {
+        let mut at = self.home(tag);
+        loop {
+            let slot = self.slots[at];
+            if slot == S::default() || (slot.tag() == tag && is_key(slot.id())) {
+                return at;
+            }
+            at = (at + 1) & (self.slots.len() - 1);
+        }
+    }
+
+    /// Settles the rows that their home slot decides, and lists those whose id is then `UNKNOWN`
+    /// or, if `with_missing`, `MISSING`.
+    fn first_pass(
+        &self,
+        tags: &[S],
+        ids: &mut Vec<u32>,
+        same: impl Fn(usize, u32) -> bool,
+        with_missing: bool,
+    ) -> Vec<u32> {
+        ids.clear();
+        ids.extend(tags.iter().map(|&tag| {
+            let slot = self.slots[self.home(tag)];
+            std::hint::select_unpredictable((slot.tag() == tag) | (slot == S::default()), slot.id(), UNKNOWN)
+        }));
+        for (row, id) in ids.iter_mut().enumerate() {
+            if *id < UNKNOWN && !same(row, *id) {
+                *id = UNKNOWN;
+            }
+        }
+        rows_where(ids, |id| (id == UNKNOWN) | (with_missing & (id == MISSING)))
+    }
+
+    /// `same` tells whether a row has the key of an id with its tag.
+    pub fn find(&self, tags: &[S], ids: &mut Vec<u32>, same: impl Fn(usize, u32) -> bool) {
+        for row in self.first_pass(tags, ids, &same, false) {
+            let row = row as usize;
+            ids[row] = self.slots[self.seek(tags[row], |id| same(row, id))].id();
+        }
+    }
+
+    /// Like [`Self::find`], but `add` stores each new key in `keys`, in order, and gives its id.
+    pub fn insert<K>(
+        &mut self,
+        tags: &[S],
+        ids: &mut Vec<u32>,
+        keys: &mut K,
+        same: impl Fn(&K, usize, u32) -> bool,
+        add: impl Fn(&mut K, usize) -> u32,
+    ) {
+        for row in self.first_pass(tags, ids, |row, id| same(keys, row, id), true) {
+            let row = row as usize;
+            let at = self.seek(tags[row], |id| same(keys, row, id));
+            if self.slots[at] != S::default() {
+                ids[row] = self.slots[at].id();
+                continue;
+            }
+            ids[row] = add(keys, row);
+            self.slots[at] = tags[row].with_id(ids[row]);
+            self.used += 1;
+            if 2 * self.used > self.slots.len() {
+                self.reserve(0);
+            }
+        }
+    }
+}
+
+/// Lists rows without a branch on each.
+pub(crate) fn rows_where(ids: &[u32], wanted: impl Fn(u32) -> bool) -> Vec<u32> {
+    let count = ids.iter().map(|&id| u32::from(wanted(id))).sum::<u32>() as usize;
+    if count == 0 {
+        return Vec::new();
+    }
+    let (mut rows, mut next) = (vec![0; count + 1], 0);
+    for (row, &id) in ids.iter().enumerate() {
+        rows[next] = row as u32;
+        next += usize::from(wanted(id));
+    }
+    rows.truncate(count);
+    rows
+}

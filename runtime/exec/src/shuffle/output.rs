@@ -1,0 +1,130 @@
+//! A finished task's rows, and reading them by partition.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use mapfold_job::{Portion, Summary};
+
+use super::partition::Chunk;
+use crate::context::Context;
+use crate::memory::Lease;
+use crate::spill::{Block, BlockReader, Run};
+use crate::{Batch, Result};
+
+/// Dropping it frees its memory or its file.
+pub struct Output {
+    pub summary: Summary,
+    pub(super) stored: Stored,
+}
+
+pub(super) enum Stored {
+    Memory {
+        chunks: Vec<Chunk>,
+        _lease: Lease,
+    },
+    /// A run for each partition.
+    File(Vec<Run>),
+}
+
+enum Piece {
+    Memory(Batch),
+    Block(Block),
+}
+
+/// Some partitions' rows, in order of task and then of writing. No batch is empty.
+#[derive(Default)]
+pub struct Rows {
+    /// Each piece, and which of its rows are wanted.
+    pieces: VecDeque<(Piece, Range<usize>)>,
+    reader: BlockReader,
+}
+
+impl Output {
+    /// All its rows.
+    pub fn rows(self: &Arc<Self>) -> Rows {
+        read_all(std::slice::from_ref(self), Portion::ALL)
+    }
+}
+
+pub(crate) fn read_all(outputs: &[Arc<Output>], portion: Portion) -> Rows {
+    read(outputs, 0..usize::MAX, portion)
+}
+
+pub(crate) fn read(outputs: &[Arc<Output>], partitions: Range<usize>, portion: Portion) -> Rows {
+    let mut all = Vec::new();
+    for output in outputs {
+        let count = output.summary.partition_rows.len();
+        let partitions = partitions.start.min(count)..partitions.end.min(count);
+        match &output.stored {
+            Stored::Memory { chunks, .. } => {
+                let slices = chunks.iter().filter_map(|chunk| chunk.slice(partitions.clone()));
+                all.extend(slices.map(|batch| (batch.rows, Piece::Memory(batch))));
+            }
+            Stored::File(runs) => {
+                all.extend(runs[partitions].iter().flatten().map(|block| (block.rows, Piece::Block(block.clone()))));
+            }
+        }
+    }
+    let wanted = portion.of_rows(all.iter().map(|(rows, _)| *rows as u64).sum());
+    let mut before = 0;
+    let pieces = all.into_iter().filter_map(|(rows, piece)| {
+        let within = |row: u64| row.saturating_sub(before).min(rows as u64) as usize;
+        let own = within(wanted.start)..within(wanted.end);
+        before += rows as u64;
+        (!own.is_empty()).then_some((piece, own))
+    });
+    Rows { pieces: pieces.collect(), reader: BlockReader::default() }
+}
+
+impl From<Run> for Rows {
+    fn from(run: Run) -> Self {
+        let pieces = run.into_iter().map(|block| (0..block.rows, block)).map(|(all, block)| (Piece::Block(block), all));
+        Self { pieces: pieces.collect(), reader: BlockReader::default() }
+    }
+}
+
+impl Rows {
+    /// How many are left.
+    pub(crate) fn rows(&self) -> usize {
+        self.pieces.iter().map(|(_, rows)| rows.len()).sum()
+    }
+
+    /// The same rows in batches that are neither tiny nor larger than usual, counted as read.
+    pub(crate) fn batches(mut self, context: &Context) -> impl Iterator<Item = Result<Batch>> + use<> {
+        let context = context.clone();
+        std::iter::from_fn(move || self.next_batch(&context).transpose())
+    }
+
+    fn next_batch(&mut self, context: &Context) -> Result<Option<Batch>> {
+        context.check_cancelled()?;
+        let (mut some, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        while rows <= context.batch_rows / 16
+            && bytes <= context.batch_bytes() / 2
+            && let Some(mut batch) = self.next().transpose()?
+        {
+            let room = context.batch_rows - rows;
+            if batch.rows > room {
+                self.pieces.push_front((Piece::Memory(batch.clone()), room..batch.rows));
+                batch = batch.slice(0, room);
+            }
+            (rows, bytes) = (rows + batch.rows, bytes + batch.bytes());
+            some.push(batch);
+        }
+        context.counters().rows_read.add(rows);
+        if some.len() > 1 { Batch::concat(&some).map(Some) } else { Ok(some.pop()) }
+    }
+}
+
+impl Iterator for Rows {
+    type Item = Result<Batch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (piece, rows) = self.pieces.pop_front()?;
+        let batch = match piece {
+            Piece::Memory(batch) => Ok(batch),
+            Piece::Block(block) => self.reader.read(&block),
+        };
+        Some(batch.map(|batch| if rows.len() == batch.rows { batch } else { batch.slice(rows.start, rows.len()) }))
+    }
+}

@@ -1,0 +1,98 @@
+//! Steps that look at one batch at a time.
+
+use std::sync::Arc;
+
+use arrow::array::BinaryViewArray;
+use mapfold_job::Expr;
+
+use crate::context::{Context, Emit, Operator};
+use crate::expr::Evaluator;
+use crate::{Batch, Error, Result, Sink};
+
+/// Emits each row once for each list of expressions. With one list it is a projection.
+pub(crate) struct Expand(Vec<Vec<Evaluator>>);
+
+impl Expand {
+    pub fn new(lists: &[Vec<Expr>], context: &Context) -> Result<Self> {
+        let list = |exprs: &Vec<Expr>| exprs.iter().map(|expr| Evaluator::new(expr, context)).collect();
+        lists.iter().map(list).collect::<Result<_>>().map(Self)
+    }
+}
+
+impl Operator for Expand {
+    fn push(&mut self, batch: Batch, emit: Emit) -> Result<()> {
+        self.0.iter_mut().try_for_each(|list| {
+            let columns = list.iter_mut().map(|expr| expr.evaluate(&batch)).collect::<Result<_>>()?;
+            emit(Batch { columns, rows: batch.rows })
+        })
+    }
+}
+
+pub(crate) struct Limit {
+    pub skip: u64,
+    pub rows: u64,
+}
+
+impl Operator for Limit {
+    fn push(&mut self, batch: Batch, emit: Emit) -> Result<()> {
+        let skipped = self.skip.min(batch.rows as u64);
+        let rows = self.rows.min(batch.rows as u64 - skipped);
+        (self.skip, self.rows) = (self.skip - skipped, self.rows - rows);
+        emit(batch.slice(skipped as usize, rows as usize))?;
+        if self.rows == 0 { Err(Error::Enough) } else { Ok(()) }
+    }
+}
+
+/// Joins the few rows that a selective step lets through, so that later steps get real batches.
+pub(crate) struct Coalesce {
+    held: Vec<Batch>,
+    rows: usize,
+    batch_rows: usize,
+}
+
+impl Coalesce {
+    /// Each held batch may keep alive the pages that its strings lie in.
+    const MAX_HELD: usize = 32;
+
+    pub fn new(context: &Context) -> Self {
+        Self { held: Vec::new(), rows: 0, batch_rows: context.batch_rows }
+    }
+}
+
+impl Operator for Coalesce {
+    fn push(&mut self, batch: Batch, emit: Emit) -> Result<()> {
+        if batch.rows > self.batch_rows / 16 {
+            self.finish(emit)?;
+            return emit(batch);
+        }
+        self.rows += batch.rows;
+        self.held.push(batch);
+        if self.rows >= self.batch_rows / 2 || self.held.len() >= Self::MAX_HELD { self.finish(emit) } else { Ok(()) }
+    }
+
+    fn finish(&mut self, emit: Emit) -> Result<()> {
+        match std::mem::take(&mut self.rows) {
+            0 => Ok(()),
+            _ => emit(Batch::concat(&std::mem::take(&mut self.held))?),
+        }
+    }
+}
+
+pub(crate) struct Write(Box<dyn Sink>);
+
+impl Write {
+    pub fn new(order: &[u8], context: &Context) -> Result<Self> {
+        let sinks = context.attempt.resources.sinks.as_ref();
+        sinks.ok_or_else(|| Error::query("this worker cannot write tables"))?.open(order).map(Self)
+    }
+}
+
+impl Operator for Write {
+    fn push(&mut self, batch: Batch, _: Emit) -> Result<()> {
+        self.0.write(batch)
+    }
+
+    fn finish(&mut self, emit: Emit) -> Result<()> {
+        emit(Batch { columns: vec![Arc::new(BinaryViewArray::from_iter_values([self.0.finish()?]))], rows: 1 })
+    }
+}
