@@ -160,16 +160,16 @@ fn malformed_files_are_refused_with_their_line() {
 #[test]
 fn a_value_past_the_sample_is_refused_or_widens_its_column() {
     for (late, wider) in [("1.5", DataType::Float64), ("word", DataType::Utf8View), ("007", DataType::Utf8View)] {
-        let rows = format!("1,{}\n", "x".repeat(200)).repeat(7001);
+        let rows = format!("1,{}\n", "x".repeat(200)).repeat(7301);
         let folder = Folder::new();
         let path = folder.put("a.csv", format!("n,text\n{rows}{late},x\n{rows}"));
         let open = |given| Files::default().open(&path, &options(given), None).unwrap();
         assert_says(
             whole(&open(&[]), 1 << 18).unwrap_err(),
-            &["a.csv, line 7003", "column n", late, "BIGINT", "sample_size"],
+            &["a.csv, line 7303", "column n", late, "BIGINT", "sample_size"],
         );
         let all = whole(&open(&[("sample_size", "-1")]), 1 << 18).unwrap();
-        assert_eq!((all.column(0).data_type(), all.num_rows()), (&wider, 14_003));
+        assert_eq!((all.column(0).data_type(), all.num_rows()), (&wider, 14_603));
     }
 }
 
