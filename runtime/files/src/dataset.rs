@@ -64,16 +64,28 @@ impl Files {
         options: &BTreeMap<String, String>,
         declared: Option<SchemaRef>,
     ) -> Result<Dataset> {
-        let mut files = self.system(location)?.list(location).map_err(|e| Error::io("read", location, &e))?;
-        files.sort_by(|a, b| a.path.cmp(&b.path));
-        files.dedup();
+        self.open_all(&[location], options, declared)
+    }
+
+    /// Opens several locations as one table. A file that two of them name is read once.
+    pub fn open_all(&self, locations: &[impl AsRef<str>], options: &BTreeMap<String, String>, declared: Option<SchemaRef>) -> Result<Dataset> {
+        let locations: Vec<&str> = locations.iter().map(AsRef::as_ref).collect();
+        let mut files = Vec::new();
+        for location in &locations {
+            let mut listed = self.system(location)?.list(location).map_err(|e| Error::io("read", location, &e))?;
+            if listed.is_empty() && locations.len() > 1 {
+                return Err(no_files(location));
+            }
+            listed.sort_by(|a, b| a.path.cmp(&b.path));
+            files.append(&mut listed);
+        }
+        let mut seen = std::collections::HashSet::new();
+        files.retain(|file| seen.insert(file.path.clone()));
+        let location = &locations.join(", ");
         let mut options = Options::new(options);
         let format = match (options.format()?, files.is_empty()) {
             (Some(format), true) if declared.is_some() => format,
-            (_, true) => {
-                let kind = ErrorKind::Io(std::io::ErrorKind::NotFound);
-                return Err(Error { kind, message: format!("no files match {location}"), hint: None });
-            }
+            (_, true) => return Err(no_files(location)),
             (Some(format), false) => format,
             (None, false) => shared_format(location, &files)?,
         };
@@ -114,6 +126,10 @@ impl Files {
         let reader = Reader { settings, schema: Arc::new(Schema::new(fields)), folder_columns };
         Ok(Dataset { reader, files: files.into(), sources: sources.into() })
     }
+}
+
+fn no_files(location: &str) -> Error {
+    Error { kind: ErrorKind::Io(std::io::ErrorKind::NotFound), message: format!("no files match {location}"), hint: None }
 }
 
 fn shared_format(location: &str, files: &[FileInfo]) -> Result<Format> {

@@ -27,7 +27,8 @@ impl Error {
         Self { kind: ErrorKind::Invalid, message: message.into(), hint: None }
     }
 
-    pub(crate) fn io(verb: &str, path: &str, error: &io::Error) -> Self {
+    /// Reads as "cannot `verb` `path`", and then the cause.
+    pub fn io(verb: &str, path: &str, error: &io::Error) -> Self {
         if let Some(ours) = error.get_ref().and_then(|inner| inner.downcast_ref::<Self>()) {
             return ours.clone();
         }
