@@ -1,0 +1,105 @@
+//! `mfs://` as a file system. A listed file carries its blocks, so a task reads it as it was even
+//! after its name has gone, for as long as the statement holds its pin.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use mapfold_files::{FileInfo, FileSystem, NewFile, OpenFile, is_hidden};
+use mapfold_storage::names::{Block, FileData, Output};
+use mapfold_storage::{Cut, Error, FileReader, FileWriter, StorePath};
+
+use super::{LazyStore, file_error};
+
+pub(super) const SCHEME: &str = "mfs";
+
+/// What follows the scheme, if it is ours.
+pub(super) fn strip_scheme(location: &str) -> Option<&str> {
+    location.split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case(SCHEME)).map(|(_, rest)| rest)
+}
+
+pub(super) fn file_info(path: &str, file: &FileData) -> FileInfo {
+    FileInfo {
+        path: format!("{SCHEME}://{path}"),
+        size: file.size(),
+        version: file.blocks.first().map_or(0, |block| block.id.serial),
+        handle: postcard::to_stdvec(&file.blocks).expect("blocks can be encoded").into(),
+    }
+}
+
+fn store_path(location: &str) -> io::Result<StorePath> {
+    format!("{SCHEME}://{}", strip_scheme(location).unwrap_or(location)).parse().map_err(failed)
+}
+
+fn failed(error: Error) -> io::Error {
+    file_error(error).into()
+}
+
+impl FileSystem for LazyStore {
+    fn list(&self, location: &str) -> io::Result<Vec<FileInfo>> {
+        let pattern = store_path(location)?;
+        let mut files = Vec::new();
+        let listings = match self.get().and_then(|store| store.glob(&pattern, u32::MAX)) {
+            Err(Error::NotFound(_)) => Vec::new(),
+            listings => listings.map_err(failed)?,
+        };
+        for listing in listings {
+            let top = &listing[0].path;
+            if is_hidden(top.name()) && !is_hidden(pattern.name()) {
+                continue;
+            }
+            for status in listing.iter().filter(|status| !status.path.names().skip(top.depth()).any(is_hidden)) {
+                files.extend(status.node.file().map(|file| file_info(status.path.as_str(), file)));
+            }
+        }
+        Ok(files)
+    }
+
+    fn open(&self, file: &FileInfo) -> io::Result<Arc<dyn OpenFile>> {
+        let blocks: Vec<Block> = postcard::from_bytes(&file.handle).map_err(io::Error::other)?;
+        Ok(Arc::new(Download(self.get().map_err(failed)?.reader(store_path(&file.path)?, &blocks))))
+    }
+
+    fn create(&self, location: &str) -> io::Result<Box<dyn NewFile>> {
+        let (store, path) = (self.get().map_err(failed)?, store_path(location)?);
+        let lease = store.lease(&path, true).map_err(failed)?;
+        let cut = if path.name().to_lowercase().ends_with(".parquet") { Cut::AtBoundaries } else { Cut::Anywhere };
+        let writer = store.writer(lease.ticket(), cut).map_err(failed)?;
+        let then = move |file| lease.publish(vec![Output { path, file: Some(file), replace: true }]);
+        Ok(Box::new(Upload { writer, then }))
+    }
+}
+
+struct Download(FileReader);
+
+impl OpenFile for Download {
+    fn read_at(&self, offset: u64, length: usize) -> io::Result<Bytes> {
+        self.0.read(offset..offset + length as u64).map_err(failed)
+    }
+}
+
+pub(super) struct Upload<F> {
+    pub writer: FileWriter,
+    /// Gets the file once its blocks are stored.
+    pub then: F,
+}
+
+impl<F> Write for Upload<F> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.writer.append(bytes).map(|()| bytes.len()).map_err(failed)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl<F: FnOnce(FileData) -> Result<(), Error> + Send> NewFile for Upload<F> {
+    fn boundary(&mut self) {
+        self.writer.boundary();
+    }
+
+    fn commit(self: Box<Self>) -> io::Result<()> {
+        self.writer.finish().and_then(self.then).map_err(failed)
+    }
+}

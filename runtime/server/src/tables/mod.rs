@@ -1,0 +1,170 @@
+//! The catalog, and tables kept as Parquet in the block store.
+//!
+//! ```text
+//! Storage (a process) ─► Tables (a session) ─► Scope (a statement)
+//!
+//! read    Scope::relation ─► a snapshot ─► Scope::resolve: only the partitions wanted
+//! write   a lease ─► each task's sink ─► receipts ─► one command that publishes them all
+//! ```
+//!
+//! A statement sees one version of each table, and the store is opened only if it is needed.
+
+mod define;
+mod definition;
+mod information;
+mod mfs;
+mod partitions;
+mod rows;
+mod scope;
+mod sink;
+mod temporary;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use arrow::array::RecordBatch;
+use mapfold_files::Files;
+use mapfold_sql::{Query, Settings, SqlError, Statement};
+use mapfold_storage::Store;
+
+pub use self::scope::Scope;
+use self::temporary::Temporary;
+
+type Result<T, E = SqlError> = std::result::Result<T, E>;
+
+/// Compiles and runs a query. Given a table's name and a sink's order, its tasks write their rows
+/// and give their receipts instead.
+pub type Run<'a, E> = &'a mut dyn FnMut(Query, Option<(String, Vec<u8>)>) -> Result<Vec<RecordBatch>, E>;
+
+/// The block store, as tasks and sessions use it.
+pub struct Storage {
+    store: Arc<LazyStore>,
+    files: Files,
+}
+
+struct LazyStore {
+    data_dir: PathBuf,
+    opened: Mutex<Option<Store>>,
+}
+
+/// A session's tables: those of the store, and its own temporary ones.
+pub struct Tables {
+    storage: Arc<Storage>,
+    temporary: Arc<Mutex<Temporary>>,
+}
+
+#[derive(Debug)]
+pub enum Outcome {
+    Done,
+    /// So many rows were inserted, updated or deleted.
+    Changed(u64),
+    Rows(RecordBatch),
+}
+
+impl Storage {
+    pub fn embedded(data_dir: PathBuf) -> Arc<Storage> {
+        let store = Arc::new(LazyStore { data_dir, opened: Mutex::default() });
+        let files = Files::default().with_system(mfs::SCHEME, store.clone());
+        Arc::new(Storage { store, files })
+    }
+
+    /// Local files and `mfs://`.
+    pub fn files(&self) -> Files {
+        self.files.clone()
+    }
+}
+
+impl LazyStore {
+    fn get(&self) -> mapfold_storage::Result<Store> {
+        let mut opened = lock(&self.opened);
+        match &*opened {
+            Some(store) => Ok(store.clone()),
+            None => Ok(opened.insert(Store::embedded(&self.data_dir)?).clone()),
+        }
+    }
+
+    /// For questions, which are no reason to make a store.
+    fn existing(&self) -> Result<Option<Store>> {
+        Store::exists_in(&self.data_dir).then(|| self.get()).transpose().map_err(refused)
+    }
+}
+
+impl Tables {
+    pub fn new(storage: Arc<Storage>) -> Tables {
+        Tables { storage, temporary: Arc::default() }
+    }
+
+    pub fn scope(&self, settings: &Settings) -> Scope {
+        Scope::new(self.storage.clone(), self.temporary.clone(), settings.clone())
+    }
+}
+
+impl Scope {
+    /// Runs a statement that changes or describes tables.
+    pub fn execute<E: From<SqlError>>(&self, statement: Statement, run: Run<E>) -> Result<Outcome, E> {
+        Ok(match statement {
+            Statement::CreateTable { name, columns, query, partitioned_by, temporary, if_not_exists, or_replace } => {
+                let layout = definition::Layout::new(columns, partitioned_by)?;
+                let new = define::New { name, temporary, if_not_exists, or_replace };
+                self.create_table(&new, layout, query, run)?
+            }
+            Statement::CreateExternalTable {
+                name,
+                format,
+                location,
+                columns,
+                mut options,
+                if_not_exists,
+                or_replace,
+            } => {
+                options.extend(format.map(|format| ("format".into(), format)));
+                let new = define::New { name, temporary: false, if_not_exists, or_replace };
+                self.create_external_table(&new, &location, columns, options)?
+            }
+            Statement::CreateView { name, sql, temporary, if_not_exists, or_replace } => {
+                self.create_view(&define::New { name, temporary, if_not_exists, or_replace }, sql)?
+            }
+            Statement::Drop { kind, names, if_exists } => self.drop_all(kind, &names, if_exists)?,
+            Statement::AddColumn { table, column, if_not_exists } => self.add_column(&table, column, if_not_exists)?,
+            Statement::Rename { kind, from, to } => self.rename(kind, &from, &to)?,
+            Statement::Insert { table, query, overwrite, partition } => {
+                self.insert(&table, query, overwrite, &partition, run)?
+            }
+            Statement::Change { table, touched, rewritten, assigned } => {
+                self.change(&table, touched, rewritten, &assigned, run)?
+            }
+            Statement::ShowTables => Outcome::Rows(self.show_tables()?),
+            Statement::Describe { columns } => Outcome::Rows(information::describe(&columns)),
+            Statement::Query(_) | Statement::Explain { .. } | Statement::Copy { .. } | Statement::Set { .. } => {
+                unreachable!("the session runs these itself")
+            }
+        })
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Sorts a store's error by its remedy, and parts its hint from its message.
+fn file_error(error: mapfold_storage::Error) -> mapfold_files::Error {
+    use mapfold_files::ErrorKind;
+    use mapfold_storage::Error::{Io, NotFound, Unavailable, Unreadable};
+    let kind = match error {
+        NotFound(_) => ErrorKind::Io(std::io::ErrorKind::NotFound),
+        Io(_) | Unavailable(_) | Unreadable { .. } => ErrorKind::Io(std::io::ErrorKind::Other),
+        _ => ErrorKind::Invalid,
+    };
+    let text = error.to_string();
+    let (message, hint) =
+        text.split_once("\nhint: ").map_or((&text[..], None), |(message, hint)| (message, Some(hint)));
+    mapfold_files::Error { kind, message: message.into(), hint: hint.map(Into::into) }
+}
+
+fn unreadable(mapfold_files::Error { message, hint, .. }: mapfold_files::Error) -> SqlError {
+    SqlError { message, hint, position: None }
+}
+
+fn refused(error: mapfold_storage::Error) -> SqlError {
+    unreadable(file_error(error))
+}
