@@ -147,13 +147,13 @@ fn first_rows(text: &Text, dialect: Dialect, start: u64, options: &CsvOptions) -
             if block.are_blank(fields.clone()) {
                 follows_blank = true;
             } else if rows.len() < HEAD_ROWS {
-                let starts_with_space =
-                    |field| block.bytes(block.field(field)).first().is_none_or(|&byte| byte == b' ');
+                let may_be_padded =
+                    |field| block.bytes(block.field(field)).first().is_none_or(|&byte| byte == b' ' || Some(byte) == dialect.quote);
                 rows.push(Row {
                     cells: fields.clone().map(|field| cell(&block, field)).collect(),
                     offset: block.offset_of(line.first),
                     next: lines.get(index + 1).map_or(window.offset, |next| block.offset_of(next.first)),
-                    is_padded: line.fields > 1 && fields.skip(1).all(starts_with_space),
+                    is_padded: line.fields > 1 && fields.skip(1).all(may_be_padded),
                     follows_blank: std::mem::take(&mut follows_blank),
                 });
             }
