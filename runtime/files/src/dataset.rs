@@ -68,7 +68,12 @@ impl Files {
     }
 
     /// Opens several locations as one table. A file that two of them name is read once.
-    pub fn open_all(&self, locations: &[impl AsRef<str>], options: &BTreeMap<String, String>, declared: Option<SchemaRef>) -> Result<Dataset> {
+    pub fn open_all(
+        &self,
+        locations: &[impl AsRef<str>],
+        options: &BTreeMap<String, String>,
+        declared: Option<SchemaRef>,
+    ) -> Result<Dataset> {
         let locations: Vec<&str> = locations.iter().map(AsRef::as_ref).collect();
         let mut files = Vec::new();
         for location in &locations {
@@ -129,7 +134,11 @@ impl Files {
 }
 
 fn no_files(location: &str) -> Error {
-    Error { kind: ErrorKind::Io(std::io::ErrorKind::NotFound), message: format!("no files match {location}"), hint: None }
+    Error {
+        kind: ErrorKind::Io(std::io::ErrorKind::NotFound),
+        message: format!("no files match {location}"),
+        hint: None,
+    }
 }
 
 fn shared_format(location: &str, files: &[FileInfo]) -> Result<Format> {

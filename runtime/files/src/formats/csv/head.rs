@@ -147,8 +147,12 @@ fn first_rows(text: &Text, dialect: Dialect, start: u64, options: &CsvOptions) -
             if block.are_blank(fields.clone()) {
                 follows_blank = true;
             } else if rows.len() < HEAD_ROWS {
-                let may_be_padded =
-                    |field| block.bytes(block.field(field)).first().is_none_or(|&byte| byte == b' ' || Some(byte) == dialect.quote);
+                let may_be_padded = |field| {
+                    block
+                        .bytes(block.field(field))
+                        .first()
+                        .is_none_or(|&byte| byte == b' ' || Some(byte) == dialect.quote)
+                };
                 rows.push(Row {
                     cells: fields.clone().map(|field| cell(&block, field)).collect(),
                     offset: block.offset_of(line.first),

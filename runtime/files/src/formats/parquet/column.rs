@@ -11,13 +11,14 @@ use arrow::array::{ArrayRef, NullBufferBuilder};
 use arrow::buffer::NullBuffer;
 use arrow_schema::DataType;
 use bytes::Bytes;
-use parquet::basic::{Encoding, Type};
+use parquet::basic::{Compression, Encoding, Type};
 use parquet::column::page::{Page, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::runs::{Keys, validity};
+use super::snappy;
 use super::statistics::leaves_dictionary;
 use super::strings::Strings;
 use super::values::{Fixed, Values};
@@ -34,6 +35,8 @@ enum Encoded {
 
 pub(super) struct FlatColumn {
     pages: SerializedPageReader<Input>,
+    /// Whether `pages` leaves them compressed, for [`snappy`].
+    is_snappy: bool,
     nullable: bool,
     values: Box<dyn Values>,
     /// What is left of the current page.
@@ -62,7 +65,13 @@ impl FlatColumn {
         let Some(values) = values_for(chunk, data_type) else {
             return Ok(None);
         };
+        let is_snappy = chunk.compression() == Compression::SNAPPY;
+        let as_stored = is_snappy
+            .then(|| chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build())
+            .transpose()?;
+        let chunk = as_stored.as_ref().unwrap_or(chunk);
         let mut column = Self {
+            is_snappy,
             pages: SerializedPageReader::new(Arc::new(input.clone()), chunk, chunk.num_values() as usize, None)?,
             nullable: descriptor.max_def_level() == 1,
             values,
@@ -124,21 +133,29 @@ impl FlatColumn {
         let cut_short = || corrupt("a page is cut short");
         let page = self.pages.get_next_page()?.ok_or_else(|| corrupt("a column has too few rows"))?;
         let (rows, encoding) = (page.num_values() as usize, page.encoding());
-        let (data, levels) = match page {
-            Page::DictionaryPage { buf, .. } => return self.values.set_dictionary(buf, rows),
-            Page::DataPage { buf, .. } if !self.nullable => (buf, 0..0),
+        let inflate = |data: Bytes| match self.is_snappy && !data.is_empty() {
+            true => snappy::inflate(&data).ok_or_else(|| corrupt("a page cannot be decompressed")),
+            false => Ok(data),
+        };
+        let divide = |data: Bytes, start: usize, length: u32| match start + length as usize {
+            end if end <= data.len() => Ok((data.slice(start..end), data.slice(end..))),
+            _ => Err(cut_short()),
+        };
+        let (levels, data) = match page {
+            Page::DictionaryPage { buf, .. } => return self.values.set_dictionary(inflate(buf)?, rows),
+            Page::DataPage { buf, .. } if !self.nullable => (Bytes::new(), inflate(buf)?),
             Page::DataPage { buf, def_level_encoding: Encoding::RLE, .. } => {
-                let length = u32::from_le_bytes(*buf.first_chunk().ok_or_else(cut_short)?);
-                (buf, 4..4 + length as usize)
+                let data = inflate(buf)?;
+                let length = u32::from_le_bytes(*data.first_chunk().ok_or_else(cut_short)?);
+                divide(data, 4, length)?
             }
             Page::DataPage { .. } => return Err(corrupt("its NULLs use a withdrawn encoding")),
-            Page::DataPageV2 { buf, rep_levels_byte_len: start, def_levels_byte_len: length, .. } => {
-                (buf, start as usize..start as usize + length as usize)
+            Page::DataPageV2 { buf, rep_levels_byte_len, def_levels_byte_len, is_compressed, .. } => {
+                let (levels, data) = divide(buf, rep_levels_byte_len as usize, def_levels_byte_len)?;
+                (levels, if is_compressed { inflate(data)? } else { data })
             }
         };
-        let level_bytes = data.get(levels.clone()).ok_or_else(cut_short)?;
-        self.nulls = if self.nullable { validity(level_bytes, rows).ok_or_else(cut_short)? } else { None };
-        let data = data.slice(levels.end..);
+        self.nulls = if self.nullable { validity(&levels, rows).ok_or_else(cut_short)? } else { None };
         self.encoded = match encoding {
             Encoding::PLAIN => Encoded::Plain(data),
             Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => Encoded::Keys(Keys::new(data)?),

@@ -6,6 +6,7 @@ mod footer;
 pub(crate) mod intervals;
 mod read;
 mod runs;
+mod snappy;
 mod statistics;
 mod strings;
 mod values;
