@@ -8,9 +8,7 @@ mod scalars;
 pub mod types;
 
 pub use message::message;
-pub use registry::{
-    aggregate, aggregate_names, config, scalar, scalar_names, scalar_with, window, window_names,
-};
+pub use registry::{aggregate, aggregate_names, config, scalar, scalar_names, scalar_with, window, window_names};
 pub use scalars::can_cast;
 pub use types::{common_type, type_name};
 

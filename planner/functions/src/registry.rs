@@ -27,10 +27,7 @@ static WINDOWS: Table<WindowUDF> = LazyLock::new(|| {
 });
 
 /// A later function replaces an earlier one of the same name, under all its aliases.
-fn by_name<T>(
-    functions: impl Iterator<Item = Arc<T>>,
-    names: fn(&T) -> (&str, &[String]),
-) -> HashMap<String, Arc<T>> {
+fn by_name<T>(functions: impl Iterator<Item = Arc<T>>, names: fn(&T) -> (&str, &[String])) -> HashMap<String, Arc<T>> {
     let mut table: HashMap<String, Arc<T>> = HashMap::new();
     for function in functions {
         let (name, aliases) = names(&function);

@@ -85,9 +85,7 @@ pub fn whole_digits((digits, scale): (u8, i8)) -> i32 {
 /// The type of a list's elements.
 pub fn element_type(data_type: &DataType) -> Option<&DataType> {
     match data_type {
-        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
-            Some(item.data_type())
-        }
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => Some(item.data_type()),
         _ => None,
     }
 }

@@ -17,9 +17,7 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion_common::{Result, ScalarValue, not_impl_err, plan_datafusion_err};
 use datafusion_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion_expr::utils::AggregateOrderSensitivity;
-use datafusion_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature, Volatility,
-};
+use datafusion_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature, Volatility};
 use datafusion_physical_expr::expressions::Literal;
 
 use crate::scalars::Types;
@@ -81,11 +79,7 @@ struct Aggregate {
 }
 
 impl Aggregate {
-    fn new(
-        name: &'static str,
-        types: fn(&[DataType]) -> Types,
-        states: fn(&Setup) -> Result<Box<dyn States>>,
-    ) -> Self {
+    fn new(name: &'static str, types: fn(&[DataType]) -> Types, states: fn(&Setup) -> Result<Box<dyn States>>) -> Self {
         Self { name, types, states, signature: Signature::user_defined(Volatility::Immutable) }
     }
 
@@ -204,12 +198,17 @@ impl Grouped {
 
 impl GroupsAccumulator for Grouped {
     /// A row with a NULL argument does not count.
-    fn update_batch(&mut self, args: &[ArrayRef], groups: &[usize], filter: Option<&BooleanArray>, total: usize) -> Result<()> {
+    fn update_batch(
+        &mut self,
+        args: &[ArrayRef],
+        groups: &[usize],
+        filter: Option<&BooleanArray>,
+        total: usize,
+    ) -> Result<()> {
         self.grow(total);
         let passed = filter.and_then(|f| NullBuffer::union(Some(&f.values().clone().into()), f.nulls()));
-        let wanted = args.iter().fold(passed, |wanted, arg| {
-            NullBuffer::union(wanted.as_ref(), arg.logical_nulls().as_ref())
-        });
+        let wanted =
+            args.iter().fold(passed, |wanted, arg| NullBuffer::union(wanted.as_ref(), arg.logical_nulls().as_ref()));
         let wanted = wanted.as_ref().filter(|wanted| wanted.null_count() > 0);
         self.states.update(args, Rows { groups, wanted })
     }

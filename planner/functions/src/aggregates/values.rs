@@ -6,8 +6,7 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, Float64Array, LargeListArray, ListArray, UInt64Array, make_comparator,
-    new_empty_array,
+    Array, ArrayRef, AsArray, Float64Array, LargeListArray, ListArray, UInt64Array, make_comparator, new_empty_array,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{SortOptions, cast, concat, take};
@@ -74,7 +73,11 @@ impl Values {
         self.chunks.push(values);
     }
 
-    fn scatter<'a, T: Copy + Default + 'a>(&self, groups: usize, chunks: impl Iterator<Item = &'a [T]>) -> Sorted<Vec<T>> {
+    fn scatter<'a, T: Copy + Default + 'a>(
+        &self,
+        groups: usize,
+        chunks: impl Iterator<Item = &'a [T]>,
+    ) -> Sorted<Vec<T>> {
         let mut offsets = vec![0; groups + 1];
         for &owner in self.owners.iter().filter(|&&owner| (owner as usize) < groups) {
             offsets[owner as usize + 1] += 1;
@@ -136,7 +139,8 @@ impl Values {
             results.extend(fractions.iter().map(|fraction| {
                 let place = (group.len().checked_sub(1)?) as f64 * fraction;
                 let (_, &mut low, above) = group.select_nth_unstable_by(place as usize, f64::total_cmp);
-                let high = above.iter().copied().min_by(f64::total_cmp).filter(|&high| place.fract() > 0.0 && high != low);
+                let high =
+                    above.iter().copied().min_by(f64::total_cmp).filter(|&high| place.fract() > 0.0 && high != low);
                 Some(high.map_or(low, |high| low * (1.0 - place.fract()) + high * place.fract()))
             }));
         }
@@ -183,7 +187,9 @@ impl States for Values {
         let start = self.owners.len();
         self.owners.resize(start + last - first, UNWANTED);
         let owners = &mut self.owners[start..];
-        rows.each(|row, group| owners[offsets[row] as usize - first..offsets[row + 1] as usize - first].fill(group as u32));
+        rows.each(|row, group| {
+            owners[offsets[row] as usize - first..offsets[row + 1] as usize - first].fill(group as u32)
+        });
         self.keep(lists.values().slice(first, last - first));
         Ok(())
     }

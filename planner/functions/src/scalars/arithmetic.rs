@@ -3,9 +3,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, ArrowNativeTypeOp, AsArray, PrimitiveArray, downcast_integer,
-};
+use arrow::array::{Array, ArrayRef, ArrowNativeTypeOp, AsArray, PrimitiveArray, downcast_integer};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Float32Type, Float64Type};
 use datafusion_common::{DataFusionError, Result, exec_datafusion_err, internal_err};
@@ -54,9 +52,7 @@ fn types(operation: Operation, given: &[DataType]) -> Types {
     let (a, b) = (exact_digits(a)?, exact_digits(b)?);
     let aligned = vec![decimal(whole_digits(a), scale), decimal(whole_digits(b), scale)];
     match operation {
-        Operation::Add | Operation::Subtract => {
-            Some((aligned, decimal(whole_digits((digits, scale)) + 1, scale)))
-        }
+        Operation::Add | Operation::Subtract => Some((aligned, decimal(whole_digits((digits, scale)) + 1, scale))),
         Operation::Multiply if a.1 + b.1 <= MAX_DIGITS as i8 => Some((
             vec![DataType::Decimal128(a.0, a.1), DataType::Decimal128(b.0, b.1)],
             decimal(whole_digits(a) + whole_digits(b), a.1 + b.1),
@@ -109,16 +105,10 @@ fn run(operation: Operation, call: &Call) -> Result<ArrayRef> {
 }
 
 fn decimals(operation: Operation, call: &Call) -> Result<ArrayRef> {
-    let in_range = |(value, wrapped): (i128, bool)| {
-        (value, wrapped | (value.unsigned_abs() >= DECIMAL_LIMIT))
-    };
+    let in_range = |(value, wrapped): (i128, bool)| (value, wrapped | (value.unsigned_abs() >= DECIMAL_LIMIT));
     match operation {
-        Operation::Add => {
-            checked::<Decimal128Type>(call, "addition", |a, b| in_range(a.overflowing_add(b)))
-        }
-        Operation::Subtract => {
-            checked::<Decimal128Type>(call, "subtraction", |a, b| in_range(a.overflowing_sub(b)))
-        }
+        Operation::Add => checked::<Decimal128Type>(call, "addition", |a, b| in_range(a.overflowing_add(b))),
+        Operation::Subtract => checked::<Decimal128Type>(call, "subtraction", |a, b| in_range(a.overflowing_sub(b))),
         Operation::Multiply => apply::<Decimal128Type>(
             call,
             // The product of two 64-bit values is one instruction, and has at most 38 digits.

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringViewBuilder, TimestampMicrosecondArray};
 use arrow::compute::{cast, try_binary};
 use arrow::datatypes::{
-    DataType, Date32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, TimeUnit,
-    TimestampMicrosecondType,
+    DataType, Date32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, TimeUnit, TimestampMicrosecondType,
 };
 use arrow::error::ArrowError;
 use chrono::format::{Parsed, StrftimeItems, parse};
@@ -29,9 +28,11 @@ pub(super) fn functions() -> Vec<Function> {
         Function::new("date_trunc", |t| takes(t, &[Utf8View, TIMESTAMP], 0, TIMESTAMP), date_trunc),
         Function::new("date_diff", |t| takes(t, &[Utf8View, TIMESTAMP, TIMESTAMP], 0, Int64), date_diff),
         Function::new("epoch_us", epoch_types, epoch_us),
-        Function::new("micros_to_timestamp", |t| takes(t, &[Int64], 0, TIMESTAMP), |call| {
-            Ok(cast(&call.args[0].array, call.output)?)
-        }),
+        Function::new(
+            "micros_to_timestamp",
+            |t| takes(t, &[Int64], 0, TIMESTAMP),
+            |call| Ok(cast(&call.args[0].array, call.output)?),
+        ),
         Function::new("strftime", |t| takes(t, &[TIMESTAMP, Utf8View], 0, Utf8View), strftime),
         Function::new("strptime", |t| takes(t, &[Utf8View, Utf8View], 0, TIMESTAMP), |c| strptime(c, true)),
         Function::new("try_strptime", |t| takes(t, &[Utf8View, Utf8View], 0, TIMESTAMP), |c| strptime(c, false)),
@@ -182,9 +183,9 @@ fn date_part(call: &Call) -> Result<ArrayRef> {
     let missing = || exec_datafusion_err!("{} has no part '{name}'", crate::type_name(values.data_type()));
     let parts: Int64Array = match (values.data_type(), part) {
         (DataType::Date32, _) => values.as_primitive::<Date32Type>().try_unary(|day| part.of_day(day.into()))?,
-        (DataType::Interval(_), _) => {
-            values.as_primitive::<IntervalMonthDayNanoType>().try_unary(|span| part.of_interval(span).ok_or_else(missing))?
-        }
+        (DataType::Interval(_), _) => values
+            .as_primitive::<IntervalMonthDayNanoType>()
+            .try_unary(|span| part.of_interval(span).ok_or_else(missing))?,
         (_, Part::Time(unit)) => {
             let micros = cast(values, &DataType::Int64)?;
             micros.as_primitive::<Int64Type>().unary(|micros| clock_part(unit, micros.rem_euclid(MICROS_PER_DAY)))

@@ -5,14 +5,11 @@ use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
 use arrow::array::{
-    Array, ArrayRef, AsArray, Decimal128Array, ListArray, StringViewArray, StructArray,
-    new_null_array,
+    Array, ArrayRef, AsArray, Decimal128Array, ListArray, StringViewArray, StructArray, new_null_array,
 };
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{can_cast_types, cast, is_null};
-use arrow::datatypes::{
-    DataType, Decimal128Type, Float32Type, Float64Type, Int64Type, TimeUnit,
-};
+use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int64Type, TimeUnit};
 use chrono::{DateTime, Offset, TimeDelta, TimeZone};
 use datafusion_common::{Result, exec_err};
 
@@ -40,8 +37,7 @@ pub fn can_cast(from: &DataType, to: &DataType) -> bool {
         (.., Some(from), Some(to)) => can_cast(from, to),
         (.., None, Some(_)) | (.., Some(_), None) => false,
         (Struct(from), Struct(to), ..) => {
-            from.len() == to.len()
-                && from.iter().zip(to).all(|(a, b)| can_cast(a.data_type(), b.data_type()))
+            from.len() == to.len() && from.iter().zip(to).all(|(a, b)| can_cast(a.data_type(), b.data_type()))
         }
         _ if number(from) => number(to),
         _ if number(to) => from.is_string(),
@@ -107,7 +103,9 @@ impl Caster<'_> {
             },
             (Timestamp(unit, Some(_)), Timestamp(_, None) | Date32 | Time64(_)) => {
                 let zone = self.call.zone()?;
-                let local = shifted(array, *unit, |utc| Some(zone.offset_from_utc_datetime(&utc.naive_utc()).fix().local_minus_utc()))?;
+                let local = shifted(array, *unit, |utc| {
+                    Some(zone.offset_from_utc_datetime(&utc.naive_utc()).fix().local_minus_utc())
+                })?;
                 self.convert(&cast(&local, &Timestamp(*unit, None))?, to)?
             }
             (Timestamp(unit, None), Timestamp(_, Some(label))) => {
@@ -115,9 +113,7 @@ impl Caster<'_> {
                 let utc = shifted(array, *unit, |local| local_offset(zone, local).map(|offset| -offset))?;
                 cast(&cast(&utc, &Timestamp(*unit, Some(Arc::clone(label))))?, to)?
             }
-            (Date32, Timestamp(unit, zone)) if zone.is_some() || *unit == TimeUnit::Nanosecond => {
-                through(&TIMESTAMP)?
-            }
+            (Date32, Timestamp(unit, zone)) if zone.is_some() || *unit == TimeUnit::Nanosecond => through(&TIMESTAMP)?,
             (LargeList(item) | FixedSizeList(item, _), List(_)) => {
                 self.convert(&cast(array, &List(Arc::clone(item)))?, to)?
             }
@@ -181,9 +177,7 @@ fn widened(array: &ArrayRef, to: (u8, i8)) -> Result<Option<Decimal128Array>> {
     Ok(match array.data_type() {
         DataType::UInt64 => None,
         DataType::Decimal128(..) if factor == 1 => Some(array.as_primitive().clone()),
-        DataType::Decimal128(..) => {
-            Some(array.as_primitive::<Decimal128Type>().unary(|v| v.wrapping_mul(factor)))
-        }
+        DataType::Decimal128(..) => Some(array.as_primitive::<Decimal128Type>().unary(|v| v.wrapping_mul(factor))),
         _ => {
             let integers = cast(array, &DataType::Int64)?;
             Some(integers.as_primitive::<Int64Type>().unary(|v| i128::from(v).wrapping_mul(factor)))

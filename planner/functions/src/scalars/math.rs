@@ -6,9 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, ArrowNativeTypeOp, AsArray, Float64Array, downcast_integer};
 use arrow::compute::kernels::numeric;
 use arrow::compute::{binary, cast};
-use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Decimal128Type, Float32Type, Float64Type, Int8Type, Int64Type,
-};
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Float32Type, Float64Type, Int8Type, Int64Type};
 use datafusion_common::{Result, exec_datafusion_err, internal_err};
 
 use super::arithmetic::overflow;
@@ -24,10 +22,14 @@ pub(super) fn functions() -> Vec<Function> {
         Function::new("floor", whole_number, |call| whole(call, f64::floor, i128::div_euclid)),
         Function::new("ceil", whole_number, |call| whole(call, f64::ceil, |v, unit| -(-v).div_euclid(unit))),
         Function::new("trunc", whole_number, |call| whole(call, f64::trunc, |v, unit| v / unit)),
-        Function::new("sign", |t| takes(t, &[Float64], 0, Int8), |call| {
-            let sign = |v: f64| i8::from(v > 0.0) - i8::from(v < 0.0);
-            Ok(Arc::new(floats(call).unary::<_, Int8Type>(sign)))
-        }),
+        Function::new(
+            "sign",
+            |t| takes(t, &[Float64], 0, Int8),
+            |call| {
+                let sign = |v: f64| i8::from(v > 0.0) - i8::from(v < 0.0);
+                Ok(Arc::new(floats(call).unary::<_, Int8Type>(sign)))
+            },
+        ),
         Function::new("round", |t| takes(t, &[Float64, Int64], 0, Float64), round),
         Function::new("sqrt", real, |call| within(call, "square root", |v| v < 0.0, f64::sqrt)),
         Function::new("ln", real, |call| within(call, "logarithm", |v| v <= 0.0, f64::ln)),
@@ -69,9 +71,10 @@ fn floats<'a>(call: &'a Call) -> &'a Float64Array {
 /// Negates every value, or only the negative ones.
 fn signed(call: &Call, always: bool) -> Result<ArrayRef> {
     fn exact<T: ArrowPrimitiveType>(call: &Call, always: bool) -> Result<ArrayRef> {
-        let values = call.args[0].array.as_primitive::<T>().try_unary::<_, T, _>(|v| {
-            if always || v.is_lt(T::Native::ZERO) { v.neg_checked() } else { Ok(v) }
-        });
+        let values = call.args[0]
+            .array
+            .as_primitive::<T>()
+            .try_unary::<_, T, _>(|v| if always || v.is_lt(T::Native::ZERO) { v.neg_checked() } else { Ok(v) });
         let values = values.map_err(|_| overflow("negation", call.output))?;
         Ok(Arc::new(values.with_data_type(call.output.clone())))
     }

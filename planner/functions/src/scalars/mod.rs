@@ -18,9 +18,7 @@ use arrow::compute::take;
 use arrow::datatypes::DataType;
 use datafusion_common::config::ConfigOptions;
 use datafusion_common::{Result, ScalarValue, plan_datafusion_err};
-use datafusion_expr::{
-    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
-};
+use datafusion_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
 
 pub(crate) use arithmetic::overflow;
 pub use cast::can_cast;
@@ -29,13 +27,8 @@ pub use cast::can_cast;
 pub(crate) type Types = Option<(Vec<DataType>, DataType)>;
 
 pub(crate) fn all() -> impl Iterator<Item = Arc<ScalarUDF>> {
-    let lists = [
-        arithmetic::functions(),
-        calendar::functions(),
-        cast::functions(),
-        math::functions(),
-        strings::functions(),
-    ];
+    let lists =
+        [arithmetic::functions(), calendar::functions(), cast::functions(), math::functions(), strings::functions()];
     lists.into_iter().flatten().map(|function| Arc::new(ScalarUDF::new_from_impl(function)))
 }
 
@@ -49,11 +42,7 @@ struct Function {
 }
 
 impl Function {
-    fn new(
-        name: &'static str,
-        types: fn(&[DataType]) -> Types,
-        kernel: fn(&Call) -> Result<ArrayRef>,
-    ) -> Self {
+    fn new(name: &'static str, types: fn(&[DataType]) -> Types, kernel: fn(&Call) -> Result<ArrayRef>) -> Self {
         Self { name, types, kernel, signature: Signature::user_defined(Volatility::Immutable) }
     }
 

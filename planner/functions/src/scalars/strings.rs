@@ -12,12 +12,14 @@ pub(super) fn functions() -> Vec<Function> {
     use DataType::{Boolean, Int64, Utf8View};
     vec![
         Function::new("substring", |t| takes(t, &[Utf8View, Int64, Int64], 1, Utf8View), substring),
-        Function::new("error", |t| takes(t, &[Utf8View], 0, Boolean), |call| {
-            match call.args[0].array.as_string_view().iter().flatten().next() {
+        Function::new(
+            "error",
+            |t| takes(t, &[Utf8View], 0, Boolean),
+            |call| match call.args[0].array.as_string_view().iter().flatten().next() {
                 Some(message) => exec_err!("{message}"),
                 None => Ok(new_null_array(call.output, call.rows)),
-            }
-        }),
+            },
+        ),
     ]
 }
 

@@ -1,0 +1,56 @@
+//! Text to tokens. The parser limits how deeply it calls itself, but builds `1 + 1 + ...` in a
+//! loop, as a tree that is as deep as the text is long. So that depth is limited here.
+
+use sqlparser::keywords::Keyword;
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+
+use super::dialect::Mapfold;
+use crate::error::{Result, SqlError};
+use crate::{MAX_DEPTH, MAX_STATEMENT_BYTES};
+
+/// Tokens between two commas, with those of the expressions around them. It allows 10,000
+/// comparisons joined by OR.
+const MAX_EXPRESSION_TOKENS: usize = 50_000;
+/// Set operations in one statement.
+const MAX_SET_OPERATIONS: usize = 5000;
+
+pub fn tokens(sql: &str) -> Result<Vec<TokenWithSpan>> {
+    if sql.len() > MAX_STATEMENT_BYTES {
+        let message = format!("the statement is too long: the limit is {} MiB", MAX_STATEMENT_BYTES >> 20);
+        return Err(SqlError::new(message).with_hint("put the data in a file and read that"));
+    }
+    let mut tokens =
+        Tokenizer::new(&Mapfold, sql).tokenize_with_location().map_err(sqlparser::parser::ParserError::from)?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    // The length of the run at each open bracket, counted from the outermost.
+    let (mut opened, mut run, mut set_operations, mut marks) = (Vec::new(), 0, 0, 0);
+    for token in &mut tokens {
+        run += 1;
+        match &mut token.token {
+            Token::LParen | Token::LBracket | Token::LBrace => opened.push(run),
+            Token::RParen | Token::RBracket | Token::RBrace => run = opened.pop().unwrap_or(run),
+            Token::Comma => run = opened.last().copied().unwrap_or(0),
+            Token::Word(word)
+                if matches!(word.keyword, Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT | Keyword::MINUS) =>
+            {
+                set_operations += 1;
+            }
+            Token::Placeholder(name) if name == "?" => {
+                marks += 1;
+                *name = format!("${marks}");
+            }
+            _ => {}
+        }
+        let refusal = if opened.len() > MAX_DEPTH {
+            SqlError::too_deep()
+        } else if run > MAX_EXPRESSION_TOKENS {
+            SqlError::new(format!("the expression is too long: the limit is {MAX_EXPRESSION_TOKENS} tokens"))
+        } else if set_operations > MAX_SET_OPERATIONS {
+            SqlError::new(format!("the statement has too many set operations: the limit is {MAX_SET_OPERATIONS}"))
+        } else {
+            continue;
+        };
+        return Err(refusal.at(token.span));
+    }
+    Ok(tokens)
+}
