@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGURG};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGURG, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use crate::failure::{Failure, Result};
@@ -42,6 +42,8 @@ impl Interrupts {
             let is_stopping = Arc::new(AtomicBool::new(false));
             // A second Ctrl-C does not wait.
             signal_hook::flag::register_conditional_default(SIGINT, is_stopping.clone())?;
+            // With this handled, a file that grows past `ulimit -f` gives an error like any other.
+            signal_hook::flag::register(SIGXFSZ, Arc::default())?;
             // Under nohup, SIGHUP is meant to be ignored.
             let hangup = (!is_ignored(SIGHUP)).then_some(SIGHUP);
             let mut signals = Signals::new([SIGINT, SIGTERM, SIGURG].into_iter().chain(hangup))?;

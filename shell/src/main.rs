@@ -89,7 +89,7 @@ fn run_statements(arguments: Arguments) -> Result {
     for (name, value) in &arguments.variables {
         session.set_variable(name, value);
     }
-    let canceller = session.canceller();
+    let canceller = session.watch();
     let interrupts = Interrupts::watch(is_interactive, move || canceller.cancel())?;
     let mut shell = Shell::new(session, interrupts.clone(), &arguments);
     let outcome = match (&arguments.sql, &arguments.file) {

@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use mapfold_server::Progress;
+use mapfold_server::Watch;
 
 use crate::print::harmless;
 
@@ -18,7 +18,7 @@ const REDRAW_EVERY: Duration = Duration::from_millis(100);
 pub struct ProgressBars(Option<(Sender<()>, JoinHandle<()>)>);
 
 impl ProgressBars {
-    pub fn start(progress: Progress) -> Self {
+    pub fn start(progress: Watch) -> Self {
         if !io::stderr().is_terminal() {
             return Self(None);
         }
@@ -57,7 +57,7 @@ struct Bars {
 }
 
 impl Bars {
-    fn draw(&mut self, progress: &Progress) {
+    fn draw(&mut self, progress: &Watch) {
         let mut earlier = std::mem::take(&mut self.by_stage);
         for stage in progress.stages() {
             let bar = earlier.remove(&stage.name).unwrap_or_else(|| {

@@ -29,7 +29,7 @@ impl Shell {
     pub fn run_statement(&mut self, sql: &str) -> Result {
         let start = Instant::now();
         let _running = self.interrupts.start_statement()?;
-        let mut bars = ProgressBars::start(self.session.progress());
+        let mut bars = ProgressBars::start(self.session.watch());
         match self.session.execute(sql)? {
             Outcome::Done => {}
             Outcome::Text(text) => {

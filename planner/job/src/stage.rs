@@ -116,6 +116,20 @@ pub struct Loop {
     pub result: StageId,
 }
 
+impl Scan {
+    /// The same scan of other splits.
+    pub fn of(&self, splits: &[Split]) -> Self {
+        let Self { name, reader, columns, names, .. } = self;
+        Self {
+            name: name.clone(),
+            reader: reader.clone(),
+            columns: columns.clone(),
+            names: names.clone(),
+            splits: splits.into(),
+        }
+    }
+}
+
 impl Source {
     /// The stage whose rows are divided among this pipeline's tasks.
     pub fn stage(&self) -> Option<StageId> {

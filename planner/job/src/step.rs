@@ -90,6 +90,25 @@ pub struct AggregateCall {
     pub data_type: DataType,
 }
 
+impl AggregateCall {
+    /// The columns that it reads, each once, in order of position.
+    pub fn columns(&self) -> Vec<usize> {
+        let others = self.filter.iter().chain(self.order.iter().map(|key| &key.column)).map(|column| column.index);
+        let mut read: Vec<usize> = self.args.iter().filter_map(Expr::as_column).chain(others).collect();
+        read.sort_unstable();
+        read.dedup();
+        read
+    }
+}
+
+impl Aggregation {
+    /// How many of its input's first columns hold all that it reads.
+    pub fn input_width(&self) -> usize {
+        let read = self.keys.iter().map(|key| key.index).chain(self.calls.iter().flat_map(AggregateCall::columns));
+        read.max().map_or(0, |last| last + 1)
+    }
+}
+
 /// The build side is held in a table, and the probe side streams past it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Side {

@@ -1,1 +1,26 @@
-//! Sessions, the embedded engine and the daemons.
+//! Sessions, the embedded engine and the daemons. It joins the planner, the job tracker, tasks and
+//! the store, and holds no scheduling or query logic of its own.
+//!
+//! ```text
+//! Session ─► plan ─► RunningJob ─► Slots: job tracker ─► threads
+//!                        ▲            │
+//!                        └── committed outputs
+//! ```
+
+pub mod daemon;
+mod engine;
+mod error;
+mod job;
+mod session;
+mod slots;
+pub mod tables;
+mod watch;
+
+pub use engine::{Engine, EngineConfig, Scatter};
+pub use error::{Error, Result};
+pub use session::{Outcome, Rows, Session};
+pub use watch::{StageProgress, Watch};
+
+/// The stack of any thread that plans or runs a query, enough for the deepest statement that the
+/// limits allow. Only the part that is touched takes memory.
+pub const STACK_BYTES: usize = 256 << 20;

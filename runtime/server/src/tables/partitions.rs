@@ -78,7 +78,8 @@ fn scanned_values(files: &[&str], partitioned_by: &[usize], scan: &TableScan) ->
             columns.push(values(files, level, field.data_type()).ok()?);
         }
     }
-    let schema = DFSchema::new_with_metadata(fields, Default::default()).ok().filter(|_| !columns.is_empty())?;
+    let schema =
+        DFSchema::new_with_metadata(fields, std::collections::HashMap::new()).ok().filter(|_| !columns.is_empty())?;
     let options = RecordBatchOptions::new().with_row_count(Some(files.len()));
     let batch = RecordBatch::try_new_with_options(schema.inner().clone(), columns, &options).ok()?;
     Some((schema, batch))

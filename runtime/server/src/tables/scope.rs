@@ -217,7 +217,7 @@ impl Scope {
             self.take_pin(&self.store()?)?;
         }
         let declared = (!columns.0.is_empty()).then(|| columns.schema());
-        self.storage.files.open(locations, options, declared).map_err(unreadable)
+        self.storage.files.open_all(locations, options, declared).map_err(unreadable)
     }
 }
 
