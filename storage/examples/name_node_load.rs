@@ -1,8 +1,8 @@
-//! Loads a running master, for tests/benchmarks. It needs MAPFOLD_URL and MAPFOLD_TOKEN.
+//! Loads a running master, for tests/bench/store.py. It needs MAPFOLD_URL and MAPFOLD_TOKEN.
 //!
 //! ```text
 //! name_node_load create CLIENTS FILES   empty files, each by a durable command of its own
-//! name_node_load fill FILES             files of one block each, in names only: no data is stored
+//! name_node_load fill FILES             files of one block each; stores no data, and prints the blocks' ids
 //! ```
 
 use std::sync::Barrier;
@@ -50,7 +50,9 @@ fn fill(files: u64) -> Result<()> {
         let lease = store.lease(&StorePath::root(), false)?;
         let block = || Block { id: BlockId { lease: lease.id(), serial: rand::random() }, len: 64 << 20 };
         let outputs = (first..files.min(first + FILES_PER_DIRECTORY)).map(|index| output("fill", index, vec![block()]));
-        let outputs = outputs.collect::<Result<_>>()?;
+        let outputs: Vec<Output> = outputs.collect::<Result<_>>()?;
+        let ids = outputs.iter().flat_map(|output| &output.file).map(|file| format!("{}\n", file.blocks[0].id));
+        print!("{}", ids.collect::<String>());
         lease.publish(outputs)?;
     }
     Ok(())

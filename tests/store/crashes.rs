@@ -104,3 +104,36 @@ fn put_on_a_cluster() {
 fn put_embedded() {
     put_under_fire(Site::embedded(), &["writer"], 1);
 }
+
+/// Embedded, the one process is the writer, the name node and the data node.
+#[test]
+fn insert_embedded() {
+    const ROWS: u64 = 3000;
+    let site = Site::embedded();
+    site.sql("CREATE TABLE t (round BIGINT, n BIGINT, part BIGINT) PARTITIONED BY (part)");
+    site.run(&format!("quota set /tables --space {QUOTA}"));
+    let insert =
+        |verb, round| site.script(&format!("INSERT {verb} t SELECT {round}, range, range % 4 FROM range({ROWS})"));
+    let whole = |round| format!("{round},{ROWS},{}", ROWS * (ROWS - 1) / 2);
+    let mut rounds = Rounds::timed(&mut insert("INTO", 0));
+    let mut rows = whole(0);
+    for round in 1..=rounds.count {
+        let (verb, new) = match rounds.random.random_ratio(1, 4) {
+            true => ("OVERWRITE", whole(round)),
+            false => ("INTO", format!("{rows} {}", whole(round))),
+        };
+        let mut writer = rounds.begin(&mut insert(verb, round));
+        writer.kill().unwrap();
+        let acknowledged = writer.wait().unwrap().success();
+        let found = site.sql("SELECT round, count(*), sum(n) FROM t GROUP BY round ORDER BY round");
+        rows = rounds.settle("writer", acknowledged, found, [rows, new]);
+
+        let sizes: Vec<usize> =
+            site.column("fs du /tables/t/*/*", 1).iter().map(|size| size.parse().unwrap()).collect();
+        let (files, bytes) = (sizes.len(), sizes.iter().sum::<usize>());
+        assert_eq!(site.count("/tables"), format!("none inf {QUOTA} {} 6 {files} {bytes} /tables", QUOTA - bytes));
+        assert_eq!(site.block_files("").len(), files, "abandoned blocks are collected");
+    }
+    println!("{:#?}", rounds.tally);
+    site.run("fs fsck /");
+}

@@ -130,6 +130,18 @@ impl Site {
         failed(&mut self.command(arguments), words);
     }
 
+    pub fn script(&self, sql: &str) -> Command {
+        let mut command = self.command("-c");
+        command.arg(sql);
+        command
+    }
+
+    /// The rows that it prints, as CSV with spaces between them and without the first header.
+    #[track_caller]
+    pub fn sql(&self, sql: &str) -> String {
+        String::from_utf8(succeeded(&mut self.script(sql))).unwrap().lines().skip(1).collect::<Vec<_>>().join(" ")
+    }
+
     pub fn cat(&self, path: &str) -> Vec<u8> {
         succeeded(&mut self.command(&format!("fs cat {path}")))
     }

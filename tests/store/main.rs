@@ -3,4 +3,6 @@
 mod cluster;
 mod crashes;
 mod files;
+mod format;
 mod harness;
+mod tables;

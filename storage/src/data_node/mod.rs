@@ -25,6 +25,8 @@ use crate::settings::Settings;
 
 /// How soon a master that cannot be reached is tried again.
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(200);
+/// What the scan counts for opening a file, so that tiny blocks are read slowly too.
+const SEEK_BYTES: usize = 16 << 10;
 
 pub struct DataNodeOptions {
     pub dir: PathBuf,
@@ -216,6 +218,9 @@ impl DataNode {
             blocks.shuffle(&mut rand::rng());
             for id in blocks {
                 let mut pace = Pace::new(self.settings().scan_bandwidth);
+                if !self.pause(pace.after(SEEK_BYTES)) {
+                    return;
+                }
                 let verified = self.disk.describe(id).and_then(|block| {
                     for piece in self.disk.replica(block)?.pieces() {
                         if !self.pause(pace.after(piece?.len())) {
@@ -225,9 +230,6 @@ impl DataNode {
                     Ok(())
                 });
                 let _ = self.watch(id, verified);
-                if lock(&self.news).stopped {
-                    return;
-                }
             }
             if !self.pause(self.settings().scan_pause) {
                 return;

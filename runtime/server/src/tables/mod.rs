@@ -14,6 +14,7 @@ mod definition;
 mod information;
 mod mfs;
 mod partitions;
+mod resolve;
 mod rows;
 mod scope;
 mod sink;

@@ -1,28 +1,25 @@
-//! One statement's view of the tables. Each is looked up once, and its files are opened only when
-//! the plan shows which of them are wanted.
+//! One statement's view of the tables, each of which is looked up once.
 
-use std::any::Any;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion_common::DataFusionError;
-use datafusion_common::tree_node::Transformed;
-use datafusion_expr::{Expr, LogicalPlan, TableScan, TableSource};
-use mapfold_files::{Dataset, Format};
-use mapfold_sql::{Catalog, Options, Query, Relation, Settings, SqlError, TableName};
-use mapfold_stages::{FileTable, MemoryTable};
-use mapfold_storage::names::{Command, Table, TableFile, TableSnapshot, table_directory};
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion_expr::TableSource;
+use mapfold_files::Dataset;
+use mapfold_sql::{Catalog, Options, Relation, Settings, SqlError, TableName};
+use mapfold_stages::FileTable;
+use mapfold_storage::names::{Command, Table, TableFile, TableSnapshot};
 use mapfold_storage::{Lease, LeaseId, Pin, Store};
 
 use super::definition::{Columns, Definition, FILE_COLUMN, Layout, decode};
 use super::information::Information;
+use super::resolve::StoredSource;
 use super::temporary::{Kept, Temporary};
-use super::{Result, Storage, lock, mfs, partitions, refused, unreadable};
+use super::{Result, Storage, lock, mfs, refused, unreadable};
 
 /// Keep it until the statement's job has ended: it keeps the files that the job reads.
 pub struct Scope {
-    storage: Arc<Storage>,
+    pub(super) storage: Arc<Storage>,
     temporary: Arc<Mutex<Temporary>>,
     pub(super) settings: Settings,
     pin: Mutex<Option<Pin>>,
@@ -37,20 +34,6 @@ pub(super) struct Entry {
     pub files: Vec<TableFile>,
     pub is_temporary: bool,
     _leases: Vec<Arc<Lease>>,
-}
-
-/// A stored table in a plan that has not been resolved.
-struct StoredSource {
-    entry: Arc<Entry>,
-    schema: SchemaRef,
-    /// Whether this scan is of the table that the statement changes, with [`FILE_COLUMN`].
-    is_target: bool,
-}
-
-impl TableSource for StoredSource {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
 }
 
 impl Entry {
@@ -76,67 +59,6 @@ pub(super) fn plain(name: &TableName) -> Result<&str> {
 impl Scope {
     pub(super) fn new(storage: Arc<Storage>, temporary: Arc<Mutex<Temporary>>, settings: Settings) -> Scope {
         Scope { storage, temporary, settings, pin: Mutex::default(), seen: Mutex::default() }
-    }
-
-    /// Puts files in place of the stored tables that a query reads.
-    pub fn resolve(&self, query: Query) -> Result<Query> {
-        self.resolve_within(query, None)
-    }
-
-    /// With `files`, the statement's target has only the files of those numbers.
-    pub(super) fn resolve_within(&self, query: Query, files: Option<&BTreeSet<usize>>) -> Result<Query> {
-        let mut failure = None;
-        let mut resolve = |scan: &TableScan, filter: Option<&Expr>| match self.source(scan, filter, files) {
-            Ok(source) => Ok(source.map(|source| LogicalPlan::TableScan(TableScan { source, ..scan.clone() }))),
-            Err(error) => Err(DataFusionError::Plan(failure.insert(error).message.clone())),
-        };
-        let resolved = query.plan.transform_down_with_subqueries(|node| {
-            let replacement = match &node {
-                LogicalPlan::TableScan(scan) => resolve(scan, None)?,
-                LogicalPlan::Filter(filter) if let LogicalPlan::TableScan(scan) = filter.input.as_ref() => {
-                    resolve(scan, Some(&filter.predicate))?.map(|scan| {
-                        let mut filter = filter.clone();
-                        filter.input = Arc::new(scan);
-                        LogicalPlan::Filter(filter)
-                    })
-                }
-                _ => None,
-            };
-            Ok(replacement.map_or(Transformed::no(node), Transformed::yes))
-        });
-        let plan = resolved.map_err(|error| failure.unwrap_or_else(|| error.into()))?.data;
-        Ok(Query { plan, ..query })
-    }
-
-    fn source(
-        &self,
-        scan: &TableScan,
-        filter: Option<&Expr>,
-        only: Option<&BTreeSet<usize>>,
-    ) -> Result<Option<Arc<dyn TableSource>>> {
-        let source: &dyn Any = scan.source.as_ref();
-        if let Some(information) = source.downcast_ref::<Information>() {
-            return Ok(Some(Arc::new(MemoryTable(information.rows(self)?))));
-        }
-        let Some(StoredSource { entry, schema, is_target }) = source.downcast_ref() else { return Ok(None) };
-        let names: Vec<&str> = entry.files.iter().map(|(name, _)| name.as_str()).collect();
-        let keys = &entry.layout()?.partitioned_by;
-        let wanted = filter.map(|filter| partitions::wanted(&names, keys, scan, filter, &self.settings.time_zone));
-        let directory = table_directory(&entry.table.name).map_err(refused)?;
-        let mut files = Vec::new();
-        for (number, (name, file)) in entry.files.iter().enumerate() {
-            if wanted.as_ref().is_some_and(|wanted| !wanted[number]) {
-                continue;
-            }
-            // The reader takes a column from a folder's name.
-            match is_target {
-                true if only.is_some_and(|only| !only.contains(&number)) => {}
-                true => files.push(mfs::file_info(&format!("{directory}/{FILE_COLUMN}={number}/{name}"), file)),
-                false => files.push(mfs::file_info(&format!("{directory}/{name}"), file)),
-            }
-        }
-        let dataset = self.storage.files.open_files(files, Format::Parquet, schema.clone()).map_err(unreadable)?;
-        Ok(Some(Arc::new(FileTable(dataset))))
     }
 
     /// A temporary table hides a stored one of the same name.
