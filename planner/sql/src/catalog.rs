@@ -25,9 +25,10 @@ pub trait Catalog {
 
     /// A stored table that a statement is to change. It has one more column after its own, a
     /// BIGINT that tells which file a row is in.
-    fn target(&self, name: &TableName) -> Result<Arc<dyn TableSource>, SqlError> {
-        Err(SqlError::new(format!("{name} is not a stored table")))
-    }
+    fn target(&self, name: &TableName) -> Result<Arc<dyn TableSource>, SqlError>;
+
+    /// A path as a view keeps it, so that it means the same from any working directory.
+    fn absolute(&self, path: &str) -> Result<String, SqlError>;
 
     /// Every table and view, for hints.
     fn names(&self) -> Vec<String>;

@@ -27,11 +27,12 @@ mod type_names;
 mod wildcards;
 mod windows;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion_common::ScalarValue;
 use datafusion_expr::{Expr, LogicalPlan};
+use sqlparser::tokenizer::Span;
 
 use crate::error::{Result, SqlError};
 use crate::tree::{Context, exprs};
@@ -50,6 +51,8 @@ pub struct Binder<'a> {
     expansion: Option<macros::Expansion>,
     /// The views being bound, or defined, outermost first.
     views: Vec<String>,
+    /// The paths in the view being defined, by where they start and end.
+    view_paths: Option<BTreeMap<Span, String>>,
     depth: usize,
 }
 
@@ -113,6 +116,7 @@ impl<'a> Binder<'a> {
             subqueries: HashMap::new(),
             expansion: None,
             views: Vec::new(),
+            view_paths: None,
             depth: 0,
         }
     }

@@ -44,9 +44,15 @@ impl Binder<'_> {
                 let (columns, location) = (self.definitions(&columns)?, self.setting(&location)?);
                 Statement::CreateExternalTable { name, format, location, columns, options, if_not_exists, or_replace }
             }
-            Syntax::CreateView { name, columns, query, mut sql, temporary, if_not_exists, or_replace } => {
+            Syntax::CreateView { name, columns, query, sql, temporary, if_not_exists, or_replace } => {
                 self.views.push(name.to_string());
+                self.view_paths = Some(Default::default());
                 let rows = self.query(&query)?;
+                let absolute = |(span, path): (_, String)| {
+                    Ok((span, format!("'{}'", self.catalog.absolute(&path)?.replace('\'', "''"))))
+                };
+                let mut sql =
+                    sql.with(self.view_paths.clone().into_iter().flatten().map(absolute).collect::<Result<_>>()?);
                 if let Some(extra) = columns.get(rows.names.len()) {
                     return Err(
                         SqlError::new(format!("the view's query has only {} columns", rows.names.len())).at(extra.span)
@@ -64,7 +70,7 @@ impl Binder<'_> {
                 Statement::CreateTable { name, columns, query, partitioned_by, temporary, if_not_exists, or_replace }
             }
             Syntax::AddColumn { table, column, if_not_exists } => {
-                Statement::AddColumn { table, column: self.definitions(&[column])?.remove(0), if_not_exists }
+                Statement::AddColumn { table, column: self.definitions(&[*column])?.remove(0), if_not_exists }
             }
             Syntax::Insert { table, overwrite, partition, columns, by_name, query } => {
                 let (query, partition) = self.insertion(&table, &partition, columns, by_name, &query)?;

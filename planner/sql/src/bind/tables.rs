@@ -1,5 +1,6 @@
 //! The things that a FROM clause names: tables, views, files, subqueries and table functions.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
@@ -10,6 +11,8 @@ use sqlparser::ast::{
     self, BinaryOperator, FunctionArg, ObjectName, Spanned, TableFactor, TableSampleKind, TableSampleMethod,
     TableSampleUnit,
 };
+
+use sqlparser::tokenizer::Span;
 
 use super::calls::{argument, wrong_arguments};
 use super::scope::{Frame, Source};
@@ -109,6 +112,12 @@ impl Binder<'_> {
         Ok(Source::new(rows, Some(file_stem(&paths[0]))))
     }
 
+    fn note_path(&mut self, span: Span, path: &str) {
+        if let Some(paths) = self.view_paths.as_mut().filter(|_| self.views.len() == 1) {
+            paths.insert(span, path.to_owned());
+        }
+    }
+
     fn named_table(&mut self, written: &ObjectName) -> Result<Source> {
         let name = parse::table_name(written)?.table;
         let quote = written.0.last().and_then(|part| part.as_ident()?.quote_style).filter(|_| written.0.len() == 1);
@@ -126,6 +135,7 @@ impl Binder<'_> {
             }
         }
         if quote == Some('\'') || (quote.is_some() && name.name.contains(['.', '/'])) {
+            self.note_path(written.span(), &name.name);
             return self.files(&[name.name], None, &Options::new());
         }
         let hint = format!(
@@ -175,7 +185,16 @@ impl Binder<'_> {
         }
         if let Some((_, format)) = READERS.iter().find(|(reader, _)| *reader == name) {
             refuse(&[(numbered, "WITH ORDINALITY on files")])?;
-            return self.files(&self.paths(&name, values)?, Some(format), &options);
+            let paths = self.paths(&name, values)?;
+            _ = ast::visit_expressions(&args.to_vec(), |expr| {
+                if let ast::Expr::Value(value) = expr
+                    && let Some(path) = value.clone().into_string().filter(|text| paths.contains(text))
+                {
+                    self.note_path(value.span, &path);
+                }
+                ControlFlow::<()>::Continue(())
+            });
+            return self.files(&paths, Some(format), &options);
         }
         if !["generate_series", "range", "unnest"].contains(&name.as_str()) {
             let known = READERS.iter().map(|(reader, _)| *reader).chain(["generate_series", "range", "unnest"]);

@@ -1,7 +1,8 @@
 //! The statements that define and change tables and views.
 
-use sqlparser::tokenizer::{Location, Token};
+use sqlparser::tokenizer::Token;
 
+use super::syntax::{Excerpt, offset};
 use super::{ColumnDefinition, Reader, Syntax};
 use crate::error::{Result, SqlError};
 use crate::{Options, RelationKind, Statement};
@@ -54,8 +55,8 @@ impl Reader<'_> {
             self.expect("AS")?;
             let start = self.span().start;
             let query = self.query()?;
-            let end = self.span().start;
-            let sql = self.sql[self.offset(start)..self.offset(end)].trim_end().to_owned();
+            let text = self.sql[offset(self.sql, start)..offset(self.sql, self.span().start)].trim_end().to_owned();
+            let sql = Excerpt { text, start };
             return Ok(Syntax::CreateView { name, columns, query, sql, temporary, if_not_exists, or_replace });
         }
         let columns = self.bracketed(Self::column)?;
@@ -94,13 +95,6 @@ impl Reader<'_> {
         Ok(Syntax::CreateTable { name, columns, partitioned_by, query, temporary, if_not_exists, or_replace })
     }
 
-    /// The byte at which a token starts. The end of the text has no line.
-    fn offset(&self, at: Location) -> usize {
-        let Some(lines) = (at.line as usize).checked_sub(1) else { return self.sql.len() };
-        let line: usize = self.sql.split_inclusive('\n').take(lines).map(str::len).sum();
-        line + self.sql[line..].chars().take(at.column as usize - 1).map(char::len_utf8).sum::<usize>()
-    }
-
     pub(super) fn drop(&mut self) -> Result<Syntax> {
         let (kind, if_exists) = (self.kind()?, self.takes("IF EXISTS"));
         let names = self.list(|reader| Ok(reader.name()?.table))?;
@@ -121,7 +115,7 @@ impl Reader<'_> {
         }
         self.takes("COLUMN");
         let if_not_exists = self.takes("IF NOT EXISTS");
-        Ok(Syntax::AddColumn { table, column: self.column()?, if_not_exists })
+        Ok(Syntax::AddColumn { table, column: Box::new(self.column()?), if_not_exists })
     }
 
     pub(super) fn insert(&mut self) -> Result<Syntax> {

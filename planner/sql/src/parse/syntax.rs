@@ -1,7 +1,7 @@
 //! Statements as they were written.
 
 use sqlparser::ast::{DataType, Expr, Ident, ObjectName, Query, SetExpr, TableFactor};
-use sqlparser::tokenizer::Span;
+use sqlparser::tokenizer::{Location, Span};
 
 use crate::error::Result;
 use crate::{Options, Statement, TableName};
@@ -49,7 +49,7 @@ pub enum Syntax {
         name: TableName,
         columns: Vec<Ident>,
         query: Box<Query>,
-        sql: String,
+        sql: Excerpt,
         temporary: bool,
         if_not_exists: bool,
         or_replace: bool,
@@ -65,7 +65,7 @@ pub enum Syntax {
     },
     AddColumn {
         table: TableName,
-        column: ColumnDefinition,
+        column: Box<ColumnDefinition>,
         if_not_exists: bool,
     },
     Insert {
@@ -94,4 +94,31 @@ pub(super) fn select(columns: &str, table: ObjectName) -> Result<Box<Query>> {
         *name = table;
     }
     Ok(query)
+}
+
+/// A stretch of a statement's text.
+pub struct Excerpt {
+    pub text: String,
+    pub start: Location,
+}
+
+impl Excerpt {
+    /// The text with some of its tokens, in the order they are written, replaced.
+    pub fn with(mut self, replacements: Vec<(Span, String)>) -> String {
+        for (span, new) in replacements.into_iter().rev() {
+            let [from, to] = [span.start, span.end].map(|at| {
+                let column = if at.line == self.start.line { at.column + 1 - self.start.column } else { at.column };
+                offset(&self.text, Location::new(at.line + 1 - self.start.line, column))
+            });
+            self.text.replace_range(from..to, &new);
+        }
+        self.text
+    }
+}
+
+/// The byte at a line and column. The end of the text has no line.
+pub(super) fn offset(text: &str, at: Location) -> usize {
+    let Some(lines) = (at.line as usize).checked_sub(1) else { return text.len() };
+    let line: usize = text.split_inclusive('\n').take(lines).map(str::len).sum();
+    line + text[line..].chars().take(at.column as usize - 1).map(char::len_utf8).sum::<usize>()
 }

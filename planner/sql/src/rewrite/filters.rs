@@ -70,7 +70,6 @@ fn is_empty(plan: &LogicalPlan) -> bool {
     matches!(plan, LogicalPlan::EmptyRelation(empty) if !empty.produce_one_row)
 }
 
-#[expect(clippy::mutable_key_type, reason = "an expression's hash does not depend on what can change in it")]
 fn without_repeats(mut tests: Vec<Expr>) -> Vec<Expr> {
     if tests.len() > 1 {
         let mut seen = HashSet::new();

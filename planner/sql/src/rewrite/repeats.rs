@@ -49,7 +49,6 @@ pub fn computed_once(context: &Context, node: LogicalPlan) -> Result<LogicalPlan
 
 /// The outermost calls that are made more than once for every row. What is evaluated only for some
 /// rows is left alone, since it may fail for the others.
-#[expect(clippy::mutable_key_type, reason = "an expression's hash does not depend on what can change in it")]
 fn repeats(all: &[Expr]) -> Result<Vec<Expr>> {
     let (mut counts, mut order) = (HashMap::<&Expr, usize>::new(), Vec::new());
     for expr in all.iter().filter(|expr| exprs::size(expr) <= MAX_SEARCHED_PARTS) {
