@@ -3,7 +3,7 @@ use super::*;
 #[test]
 fn copy_writes_each_format_and_a_query_reads_it_back() {
     let sandbox = Sandbox::new();
-    for name in ["a.parquet", "a.csv", "a.tsv", "a.csv.gz", "a.json", "a.jsonl.zst", "a.arrow"] {
+    for name in ["a.parquet", "a.csv", "a.tsv", "a.csv.gz", "a.json", "a.jsonl.zst", "a.arrow", "a.xlsx"] {
         let copy = format!("COPY (SELECT * FROM 'trips.csv') TO '{name}'");
         let query = format!("SELECT city, sum(fare) AS fares, count(*) AS n FROM '{name}' GROUP BY city ORDER BY city");
         assert_eq!(sandbox.sql(&format!("{copy}; {query}")), "city,fares,n\nLima,2.5,1\nOslo,10.0,2\n", "{name}");

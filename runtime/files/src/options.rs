@@ -15,12 +15,13 @@ pub enum Format {
     Json,
     JsonLines,
     Arrow,
+    Xlsx,
 }
 
 /// The delimiters that a CSV file may use without an option to say so.
 pub(crate) const DELIMITERS: &[u8] = b",;\t|";
 
-const FORMAT_HINT: &str = "name the format (parquet, csv, tsv, json, jsonl or arrow) with STORED AS, \
+const FORMAT_HINT: &str = "name the format (parquet, csv, tsv, json, jsonl, arrow or xlsx) with STORED AS, \
                            or give the file that extension";
 
 impl Format {
@@ -33,6 +34,8 @@ impl Format {
             "json" => Self::Json,
             "jsonl" | "ndjson" => Self::JsonLines,
             "arrow" | "arrows" | "feather" | "ipc" => Self::Arrow,
+            "xlsx" => Self::Xlsx,
+
             _ => return None,
         })
     }
@@ -66,6 +69,7 @@ impl Format {
             Self::Csv | Self::Tsv => "CSV",
             Self::Json | Self::JsonLines => "JSON",
             Self::Arrow => "Arrow",
+            Self::Xlsx => "xlsx",
         }
     }
 }
@@ -148,7 +152,7 @@ impl Options {
     }
 
     pub fn format(&mut self) -> Result<Option<Format>> {
-        self.parsed("format", "parquet, csv, tsv, json, jsonl or arrow", Format::named)
+        self.parsed("format", "parquet, csv, tsv, json, jsonl, arrow or xlsx", Format::named)
     }
 
     /// Refuses whatever nobody took.

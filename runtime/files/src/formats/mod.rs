@@ -8,6 +8,7 @@ mod json;
 pub(crate) mod parquet;
 mod text;
 mod views;
+pub(crate) mod xlsx;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -135,6 +136,7 @@ impl Settings {
             Format::Csv | Format::Tsv => Self::Csv(csv::CsvOptions::new(format, options)?),
             Format::Json | Format::JsonLines => Self::Json(format, TextOptions::new(options, json::MAX_RECORD_BYTES)?),
             Format::Arrow => Self::Arrow,
+            Format::Xlsx => Self::Csv(csv::CsvOptions::for_workbook(options)?),
         })
     }
 
@@ -168,7 +170,11 @@ impl Settings {
         };
         let fields = match declared {
             Some(declared) => declared.to_vec(),
-            None => union(listed, sources.iter().map(|source| source.fields()), self.format().is_text())?,
+            None => union(
+                listed,
+                sources.iter().map(|source| source.fields()),
+                matches!(self, Self::Csv(_) | Self::Json(..)),
+            )?,
         };
         Ok((sources, fields))
     }
@@ -180,7 +186,7 @@ impl Settings {
                 parquet::decoder(files, input, *index, rows.clone(), &wanted)?
             }
             (Self::Csv(options), Part::Csv { layout, range }) => {
-                let text = Text::open(input, &options.text)?;
+                let text = options.open(input)?;
                 Box::new(csv::CsvDecoder::new(text, options, layout.clone(), range.clone(), wanted)?)
             }
             (Self::Json(_, options), Part::Json { layout, range }) => {

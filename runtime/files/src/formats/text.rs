@@ -25,7 +25,7 @@ const MAX_SPLITS_OF_FILE: u64 = 1 << 16;
 /// The options that all text formats take.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TextOptions {
-    encoding: Option<String>,
+    pub encoding: Option<String>,
     pub max_record_bytes: usize,
     /// How many rows to take types from. `None` samples by size, across the file.
     pub sample_rows: Option<u64>,
@@ -61,10 +61,23 @@ pub(crate) struct Text {
     encoding: Option<&'static Encoding>,
     /// Where the text starts, if the file holds it as it is and so can be read from anywhere.
     plain_start: Option<u64>,
+    /// The whole text, if it was made from a file of another kind.
+    made: Option<Bytes>,
     max_record_bytes: usize,
 }
 
 impl Text {
+    pub fn made_from(input: Input, text: Bytes, options: &TextOptions) -> Self {
+        Self {
+            input,
+            compression: None,
+            encoding: None,
+            plain_start: None,
+            made: Some(text),
+            max_record_bytes: options.max_record_bytes,
+        }
+    }
+
     pub fn open(input: Input, options: &TextOptions) -> Result<Self> {
         let head = input.read_up_to(0, 4)?;
         let compression = match head[..] {
@@ -77,7 +90,7 @@ impl Text {
         let (marked, mark_bytes) = Encoding::for_bom(&head).unwrap_or((encoding_rs::UTF_8, 0));
         let is_plain = compression.is_none() && encoding.is_none() && marked == encoding_rs::UTF_8;
         let plain_start = is_plain.then_some(mark_bytes as u64);
-        Ok(Self { input, compression, encoding, plain_start, max_record_bytes: options.max_record_bytes })
+        Ok(Self { input, compression, encoding, plain_start, made: None, max_record_bytes: options.max_record_bytes })
     }
 
     pub fn path(&self) -> &str {
@@ -104,6 +117,9 @@ impl Text {
     }
 
     fn decode(&self) -> io::Result<Box<dyn Read + Send>> {
+        if let Some(text) = &self.made {
+            return Ok(Box::new(text.clone().reader()));
+        }
         let stored = self.input.stream(0, BLOCK_BYTES);
         let bytes: Box<dyn Read + Send> = match self.compression {
             None => Box::new(stored),

@@ -4,6 +4,7 @@ mod csv;
 mod json;
 mod parquet;
 mod sink;
+mod xlsx;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -22,6 +23,7 @@ use csv::CsvEncoder;
 use json::JsonEncoder;
 use parquet::{ParquetEncoder, ParquetSettings};
 use sink::Sink;
+use xlsx::XlsxEncoder;
 
 /// How values are spelled in CSV, and wherever else users see them as text.
 pub const TEXT_FORMAT: FormatOptions<'static> = FormatOptions::new()
@@ -38,6 +40,7 @@ enum Encoder {
     ArrowStream(Box<StreamWriter<Sink>>),
     Csv(CsvEncoder, Sink),
     Json(JsonEncoder, Sink),
+    Xlsx(Box<XlsxEncoder>, Sink),
 }
 
 /// Dropped before [`Writer::finish`], it leaves a target file as it was.
@@ -97,7 +100,7 @@ impl Writer {
     ) -> Result<Self> {
         let given = schema.fields().iter().map(|field| field.name().clone());
         let names = match format {
-            Format::Csv | Format::Tsv => given.collect(),
+            Format::Csv | Format::Tsv | Format::Xlsx => given.collect(),
             _ => distinct_names(given),
         };
         let fields = names.into_iter().zip(schema.fields());
@@ -120,6 +123,10 @@ impl Writer {
                 Encoder::ArrowFile(Box::new(writer.map_err(|e| failed(e.into()))?))
             }
             Format::Csv | Format::Tsv => Encoder::Csv(CsvEncoder::new(format, &mut options, &schema)?, open(options)?),
+            Format::Xlsx => Encoder::Xlsx(
+                Box::new(XlsxEncoder::new(&schema, options.text("sheet")).map_err(failed)?),
+                open(options)?,
+            ),
             Format::Json | Format::JsonLines => Encoder::Json(JsonEncoder::new(format), open(options)?),
         };
         Ok(Self { name: name.to_owned(), schema, encoder })
@@ -152,6 +159,7 @@ impl Writer {
             Encoder::ArrowFile(writer) => writer.write(&batch)?,
             Encoder::ArrowStream(writer) => writer.write(&batch)?,
             Encoder::Csv(encoder, sink) => sink.write_all(encoder.encode(&batch)?.as_bytes())?,
+            Encoder::Xlsx(encoder, _) => encoder.write(&batch)?,
             Encoder::Json(encoder, sink) => sink.write_all(&encoder.encode(batch)?)?,
         }
         Ok(())
@@ -166,6 +174,7 @@ impl Writer {
                 Encoder::ArrowFile(writer) => (writer.into_inner()?, String::new()),
                 Encoder::ArrowStream(writer) => (writer.into_inner()?, String::new()),
                 Encoder::Csv(encoder, sink) => (sink, encoder.finish()),
+                Encoder::Xlsx(encoder, mut sink) => encoder.finish(&mut sink).map(|()| (sink, String::new()))?,
                 Encoder::Json(encoder, sink) => (sink, encoder.finish().to_owned()),
             };
             sink.write_all(end.as_bytes())?;

@@ -5,6 +5,7 @@ mod folders;
 mod json;
 mod parquet;
 mod writing;
+mod xlsx;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

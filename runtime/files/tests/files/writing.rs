@@ -97,7 +97,7 @@ fn the_target_changes_only_on_success() {
 #[test]
 fn a_full_disk_is_named() {
     let batch = table(Vec::new());
-    for format in ["csv", "jsonl", "parquet", "arrow"] {
+    for format in ["csv", "jsonl", "parquet", "arrow", "xlsx"] {
         let writer = Files::default().create("/dev/full", &options(&[("format", format)]), batch.schema());
         let error = writer.and_then(|mut writer| writer.write(&batch).and_then(|()| writer.finish())).unwrap_err();
         assert_eq!(error.kind, ErrorKind::Io(io::ErrorKind::StorageFull), "{format}: {error}");

@@ -116,6 +116,11 @@ impl Evidence {
         }
     }
 
+    /// Takes a cell that a spreadsheet holds as text, whatever it looks like.
+    pub fn observe_text(&mut self, value: &str) {
+        self.observe(if is_missing(value) { value } else { "text" }, &Dates::Unmistakable);
+    }
+
     fn as_number(&mut self, value: &str) -> u8 {
         if numbers::is_code(value) {
             return 0;

@@ -157,7 +157,9 @@ fn first_rows(text: &Text, dialect: Dialect, start: u64, options: &CsvOptions) -
                     cells: fields.clone().map(|field| cell(&block, field)).collect(),
                     offset: block.offset_of(line.first),
                     next: lines.get(index + 1).map_or(window.offset, |next| block.offset_of(next.first)),
-                    is_padded: line.fields > 1 && fields.skip(1).all(may_be_padded),
+                    is_padded: options.format != crate::Format::Xlsx
+                        && line.fields > 1
+                        && fields.skip(1).all(may_be_padded),
                     follows_blank: std::mem::take(&mut follows_blank),
                 });
             }

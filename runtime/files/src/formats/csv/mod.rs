@@ -47,6 +47,7 @@ pub(crate) struct CsvOptions {
     all_text: bool,
     null_padding: bool,
     keep_empty_rows: bool,
+    sheet: Option<String>,
 }
 
 impl CsvOptions {
@@ -75,15 +76,43 @@ impl CsvOptions {
             delimiter,
             quote,
             escape,
+            decimal_comma: options.parsed("decimal_separator", "'.' or ','", is_comma)?,
+            dates: options.parsed("date_format", "a pattern such as '%d/%m/%Y'", pattern)?.unwrap_or_default(),
+            null_padding: options.flag("null_padding")?.unwrap_or(false),
+            ..Self::for_any_table(options)?
+        })
+    }
+
+    pub fn for_workbook(options: &mut Options) -> Result<Self> {
+        Ok(Self { sheet: options.text("sheet"), ..Self::for_any_table(options)? })
+    }
+
+    /// Takes the options that are not about spelling. The others fit what a workbook is turned into.
+    fn for_any_table(options: &mut Options) -> Result<Self> {
+        Ok(Self {
             header: options.flag("header")?,
             skip: options.count("skip")?,
             null: options.text("null"),
-            decimal_comma: options.parsed("decimal_separator", "'.' or ','", is_comma)?,
-            dates: options.parsed("date_format", "a pattern such as '%d/%m/%Y'", pattern)?.unwrap_or_default(),
             all_text: options.flag("all_varchar")?.unwrap_or(false),
-            null_padding: options.flag("null_padding")?.unwrap_or(false),
             keep_empty_rows: options.flag("keep_empty_rows")?.unwrap_or(false),
+            format: Format::Xlsx,
+            text: TextOptions { encoding: None, max_record_bytes: MAX_RECORD_BYTES, sample_rows: Some(u64::MAX) },
+            delimiter: Some(b','),
+            quote: Some(b'"'),
+            escape: None,
+            decimal_comma: Some(false),
+            dates: Dates::Unmistakable,
+            null_padding: false,
+            sheet: None,
         })
+    }
+
+    pub fn open(&self, input: Input) -> Result<Text> {
+        if self.format != Format::Xlsx {
+            return Text::open(input, &self.text);
+        }
+        let text = super::xlsx::as_csv(&input, self.sheet.as_deref())?;
+        Ok(Text::made_from(input, text, &self.text))
     }
 }
 
@@ -109,7 +138,7 @@ pub(crate) struct Sampled {
 
 impl Sampled {
     pub fn new(input: Input, options: &CsvOptions, declared: Option<&[Field]>, budget: u64) -> Result<Self> {
-        let text = Text::open(input, &options.text)?;
+        let text = options.open(input)?;
         let head = Head::read(&text, options)?;
         let Sample { mut columns, rows, bytes, is_whole } = Sample::take(&text, &head, options, budget)?;
         let has_header = options.header.unwrap_or_else(|| head.is_header(&columns, declared, &options.dates));

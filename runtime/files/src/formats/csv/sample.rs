@@ -4,9 +4,9 @@
 use super::CsvOptions;
 use super::block::Block;
 use super::head::Head;
-use crate::Result;
 use crate::formats::cells::Evidence;
 use crate::formats::text::{BLOCK_BYTES, Text};
+use crate::{Format, Result};
 
 /// Past the start of a large file, this many places are looked at.
 const PROBES: u64 = 16;
@@ -62,7 +62,11 @@ impl Sample {
             for (place, column) in self.columns.iter_mut().enumerate().take(line.fields) {
                 if !column.is_text() {
                     let value = block.value(line.first + place);
-                    if options.null.as_deref() != Some(value) {
+                    if options.null.as_deref() == Some(value) {
+                    } else if options.format == Format::Xlsx && block.quoted(block.field(line.first + place)).is_some()
+                    {
+                        column.observe_text(value);
+                    } else {
                         column.observe(value, &options.dates);
                     }
                 }
