@@ -34,7 +34,8 @@ impl Shell {
     /// Takes the line after its backslash.
     pub fn run_command(&mut self, line: &str) -> Result<Next> {
         let line = line.trim_end_matches(';');
-        let (name, argument) = line.split_once(char::is_whitespace).map_or((line, ""), |(name, rest)| (name, rest.trim()));
+        let (name, argument) =
+            line.split_once(char::is_whitespace).map_or((line, ""), |(name, rest)| (name, rest.trim()));
         let path = || expand_home(argument.trim_matches(['\'', '"']));
         match (name, argument) {
             ("q" | "quit", "") => return Ok(Next::Quit),
@@ -47,9 +48,13 @@ impl Shell {
             ("o", _) => self.output.redirect(Some(&path()))?,
             ("format", "") => self.output.format = None,
             ("format", format) => self.output.format = Some(Format::from_str(format, true).map_err(|_| misuse(name))?),
-            ("x", _) => self.output.is_expanded = switch(argument, self.output.is_expanded).ok_or_else(|| misuse(name))?,
+            ("x", _) => {
+                self.output.is_expanded = switch(argument, self.output.is_expanded).ok_or_else(|| misuse(name))?
+            }
             ("timing", _) => self.timing = switch(argument, self.timing).ok_or_else(|| misuse(name))?,
-            ("maxrows", rows) => self.output.max_rows = rows.parse().ok().filter(|&rows| rows > 0).ok_or_else(|| misuse(name))?,
+            ("maxrows", rows) => {
+                self.output.max_rows = rows.parse().ok().filter(|&rows| rows > 0).ok_or_else(|| misuse(name))?
+            }
             ("chart", "") => {
                 let result = self.last_result.as_ref().ok_or_else(|| Failure::new("there is no result to draw yet"))?;
                 self.output.print_text(&chart(result, self.output.width())?)?;
@@ -78,15 +83,17 @@ fn switch(argument: &str, now: bool) -> Option<bool> {
 
 fn misuse(name: &str) -> Failure {
     match COMMANDS.iter().find(|(known, ..)| *known == name) {
-        Some((_, argument, purpose)) => {
-            Failure::hinted(format!("\\{name} is not used that way"), format!("\\{name} {argument}: {purpose}").replace(" :", ":"))
-        }
+        Some((_, argument, purpose)) => Failure::hinted(
+            format!("\\{name} is not used that way"),
+            format!("\\{name} {argument}: {purpose}").replace(" :", ":"),
+        ),
         None => Failure::hinted(format!("there is no command \\{name}"), "\\help lists the commands"),
     }
 }
 
 fn help() -> String {
-    let lines = COMMANDS.iter().map(|(name, argument, purpose)| format!("  {:18}{purpose}\n", format!("\\{name} {argument}")));
+    let lines =
+        COMMANDS.iter().map(|(name, argument, purpose)| format!("  {:18}{purpose}\n", format!("\\{name} {argument}")));
     format!(
         "End a statement with a semicolon: SELECT city, count(*) FROM 'trips.csv' GROUP BY city;\n\
          Tab completes, Ctrl-R searches the history, and Ctrl-C cancels.\n\n{}",

@@ -93,7 +93,8 @@ fn underline(statement: &ScriptStatement, position: Position, script: Option<&st
     let source = statement.text.lines().nth(index as usize).unwrap_or_default();
     let source: Vec<char> = source.chars().map(|c| if c == '\t' { ' ' } else { c }).collect();
     let start = (position.column.saturating_sub(1) as usize).min(source.len());
-    let end = if position.end_line == position.line { position.end_column.saturating_sub(1) as usize } else { usize::MAX };
+    let end =
+        if position.end_line == position.line { position.end_column.saturating_sub(1) as usize } else { usize::MAX };
     let end = end.clamp(start, source.len().min(start + CONTEXT_CHARACTERS));
     let (from, to) = (start.saturating_sub(CONTEXT_CHARACTERS), source.len().min(end + CONTEXT_CHARACTERS));
     let text = |range: std::ops::Range<usize>| harmless(&String::from_iter(&source[range])).into_owned();
@@ -107,7 +108,12 @@ fn underline(statement: &ScriptStatement, position: Position, script: Option<&st
 
 impl From<mapfold_server::Error> for Failure {
     fn from(error: mapfold_server::Error) -> Self {
-        Self::Error(Box::new(Report { message: error.message, hint: error.hint, position: error.position, place: None }))
+        Self::Error(Box::new(Report {
+            message: error.message,
+            hint: error.hint,
+            position: error.position,
+            place: None,
+        }))
     }
 }
 

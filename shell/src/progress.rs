@@ -61,8 +61,10 @@ impl Bars {
         let mut earlier = std::mem::take(&mut self.by_stage);
         for stage in progress.stages() {
             let bar = earlier.remove(&stage.name).unwrap_or_else(|| {
-                let style = ProgressStyle::with_template("{spinner} {bar:24} {pos}/{len} tasks  {wide_msg}").expect("the layout is valid");
-                self.screen.add(ProgressBar::no_length().with_style(style).with_message(harmless(&stage.name).into_owned()))
+                let style = ProgressStyle::with_template("{spinner} {bar:24} {pos}/{len} tasks  {wide_msg}")
+                    .expect("the layout is valid");
+                self.screen
+                    .add(ProgressBar::no_length().with_style(style).with_message(harmless(&stage.name).into_owned()))
             });
             bar.update(|state| {
                 state.set_len(stage.total as u64);

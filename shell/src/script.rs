@@ -28,7 +28,8 @@ impl Shell {
 
     /// Stops at the first statement that fails. Errors give the script's `name`, if it has one.
     pub fn run_script(&mut self, script: impl Read, name: Option<&str>) -> Result<Next> {
-        let mut lines = BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(script));
+        let mut lines =
+            BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(script));
         let mut splitter = Splitter::default();
         let mut bytes = Vec::new();
         for number in 1.. {
@@ -41,10 +42,12 @@ impl Shell {
                 failure.within(&ScriptStatement { text: String::new(), offset: 0, line: number, column: 1 }, name)
             };
             if bytes.len().max(splitter.pending_bytes()) > MAX_STATEMENT_BYTES {
-                let message = format!("a statement or line is longer than the limit of {} MiB", MAX_STATEMENT_BYTES >> 20);
+                let message =
+                    format!("a statement or line is longer than the limit of {} MiB", MAX_STATEMENT_BYTES >> 20);
                 return Err(here(Failure::hinted(message, "look for a missing semicolon or an open quote")));
             }
-            let line = str::from_utf8(&bytes).map_err(|_| here(Failure::hinted("the line is not UTF-8", "save the script as UTF-8")))?;
+            let line = str::from_utf8(&bytes)
+                .map_err(|_| here(Failure::hinted("the line is not UTF-8", "save the script as UTF-8")))?;
             if let Some(command) = line.trim().strip_prefix('\\').filter(|_| splitter.is_idle()) {
                 if self.run_command(command).map_err(|failure| here(failure.without_position()))? == Next::Quit {
                     return Ok(Next::Quit);

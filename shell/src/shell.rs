@@ -23,7 +23,14 @@ pub struct Shell {
 
 impl Shell {
     pub fn new(session: Session, interrupts: Interrupts, arguments: &Arguments) -> Self {
-        Self { session, interrupts, output: Output::new(arguments.format), timing: arguments.timing, last_result: None, depth: 0 }
+        Self {
+            session,
+            interrupts,
+            output: Output::new(arguments.format),
+            timing: arguments.timing,
+            last_result: None,
+            depth: 0,
+        }
     }
 
     pub fn run_statement(&mut self, sql: &str) -> Result {

@@ -3,7 +3,10 @@ use super::*;
 #[test]
 fn a_bad_query_gets_its_place_and_a_hint() {
     let sandbox = Sandbox::new();
-    sandbox.put("report.sql", "SELECT 1 AS a;\n\nSELECT city,\n  '東', sum(fair)\nFROM 'trips.csv' GROUP BY city;\nSELECT 2;\n");
+    sandbox.put(
+        "report.sql",
+        "SELECT 1 AS a;\n\nSELECT city,\n  '東', sum(fair)\nFROM 'trips.csv' GROUP BY city;\nSELECT 2;\n",
+    );
     let place = " --> report.sql:4:12\n4 |   '東', sum(fair)\n  |             ^^^^\nhint: did you mean \"fare\"?\n";
     assert_eq!(sandbox.run(&["-f", "report.sql"]).fails(1, &["fair", place]).out, "a\n1\n");
     sandbox.run(&["-c", "SELECT 1; SELECT 1 + FROM"]).fails(1, &["line 1, column ", "^"]);
@@ -22,7 +25,7 @@ fn a_script_that_cannot_be_read_is_named() {
     sandbox.run(&["-f", "none.sql"]).fails(1, &["cannot read none.sql: No such file"]);
     sandbox.put("latin.sql", b"SELECT 1;\nSELECT 'Z\xfcrich';");
     sandbox.run(&["-f", "latin.sql"]).fails(1, &["not UTF-8", "latin.sql:2"]);
-    sandbox.feed(&[], "x".repeat(17 << 20)).fails(1, &["limit of 16 MiB"]);
+    sandbox.feed(&[], "x".repeat(mapfold_sql::MAX_STATEMENT_BYTES + 1)).fails(1, &["longer than the limit of"]);
 }
 
 #[test]
@@ -41,7 +44,8 @@ fn a_missing_or_damaged_file_is_named() {
         ("pages.parquet", "damaged"),
         ("ragged.csv", "line 3"),
     ] {
-        let finished = sandbox.run(&["-c", &format!("SELECT k, sum(n) FROM '{name}' GROUP BY k")]).fails(1, &[name, said]);
+        let finished =
+            sandbox.run(&["-c", &format!("SELECT k, sum(n) FROM '{name}' GROUP BY k")]).fails(1, &[name, said]);
         assert_eq!(finished.out, "");
     }
 }

@@ -40,11 +40,15 @@ fn false_statistics_do_not_change_a_group_by() {
     let mut bytes = std::fs::read(sandbox.path("honest.parquet")).unwrap();
     let footer = bytes.len() - 8 - u32::from_le_bytes(bytes[bytes.len() - 8..][..4].try_into().unwrap()) as usize;
     for (truth, lie) in [(low, low + 20), (high, high - 20)] {
-        let places: Vec<usize> = (footer..bytes.len()).filter(|&at| bytes[at..].starts_with(&truth.to_le_bytes())).collect();
+        let places: Vec<usize> =
+            (footer..bytes.len()).filter(|&at| bytes[at..].starts_with(&truth.to_le_bytes())).collect();
         assert!(!places.is_empty());
         places.into_iter().for_each(|at| bytes[at..at + 8].copy_from_slice(&lie.to_le_bytes()));
     }
     sandbox.put("lying.parquet", bytes);
     let expected: String = (low..=high).map(|k| format!("{k},100\n")).collect();
-    assert_eq!(sandbox.sql("SELECT k, count(*) AS n FROM 'lying.parquet' GROUP BY k ORDER BY k"), format!("k,n\n{expected}"));
+    assert_eq!(
+        sandbox.sql("SELECT k, count(*) AS n FROM 'lying.parquet' GROUP BY k ORDER BY k"),
+        format!("k,n\n{expected}")
+    );
 }

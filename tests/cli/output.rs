@@ -56,7 +56,8 @@ fn arrow_is_one_stream_for_each_result() {
 #[test]
 fn a_table_off_the_screen_has_every_row_and_no_control_characters() {
     let sandbox = Sandbox::new();
-    let out = sandbox.run(&["--format", "table", "-c", "SELECT n, chr(27) || '[2J' AS s FROM range(10050) t(n)"]).success();
+    let out =
+        sandbox.run(&["--format", "table", "-c", "SELECT n, chr(27) || '[2J' AS s FROM range(10050) t(n)"]).success();
     assert_eq!(out.matches("\\u{1b}[2J").count(), 10_050);
     assert!(!out.contains('\u{1b}') && out.ends_with("10050 rows\n"));
 }

@@ -20,7 +20,7 @@ fn statements_come_from_an_argument_a_file_or_standard_input() {
         sandbox.feed(&[], SCRIPT),
         sandbox.feed(&[], windows),
     ] {
-        assert_eq!(finished.success(), "x\na;b\ny\n2\n");
+        assert_eq!(finished.success(), "x\n\"a;b\"\ny\n2\n");
     }
     assert_eq!(sandbox.run(&[]).success(), "");
 }
@@ -47,7 +47,8 @@ fn a_variable_is_a_value_and_never_sql() {
 
 #[test]
 fn timing_goes_to_standard_error() {
-    let finished = Sandbox::new().run(&["--timing", "--memory", "64MB", "--slots", "1", "-c", "SELECT 1 AS a; SELECT 2 AS b"]);
+    let finished =
+        Sandbox::new().run(&["--timing", "--memory", "64MB", "--slots", "1", "-c", "SELECT 1 AS a; SELECT 2 AS b"]);
     assert_eq!((finished.status, finished.out.as_str()), (Some(0), "a\n1\nb\n2\n"));
     let seconds = |line: &str| line.strip_prefix("Time: ")?.strip_suffix(" s")?.parse::<f64>().ok();
     assert_eq!(finished.err.lines().map(|line| seconds(line).is_some()).collect::<Vec<_>>(), [true, true]);

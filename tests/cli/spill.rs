@@ -9,7 +9,9 @@ use super::*;
 
 /// Every key is new, so little memory is soon full.
 fn grouping(rows: u64, value: &str) -> String {
-    format!("SELECT count(*) AS n, sum({value}) AS total FROM (SELECT n * 1000003 AS k, count(*) AS c FROM range({rows}) t(n) GROUP BY k)")
+    format!(
+        "SELECT count(*) AS n, sum({value}) AS total FROM (SELECT n * 1000003 AS k, count(*) AS c FROM range({rows}) t(n) GROUP BY k)"
+    )
 }
 
 impl Sandbox {

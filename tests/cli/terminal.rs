@@ -28,7 +28,8 @@ impl Terminal {
         pty::grantpt(&ours).and_then(|()| pty::unlockpt(&ours)).unwrap();
         let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
         let theirs = rustix::fs::open(pty::ptsname(&ours, Vec::new()).unwrap(), flags, Mode::empty()).unwrap();
-        termios::tcsetwinsize(&theirs, Winsize { ws_row: 24, ws_col: WIDTH as u16, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
+        termios::tcsetwinsize(&theirs, Winsize { ws_row: 24, ws_col: WIDTH as u16, ws_xpixel: 0, ws_ypixel: 0 })
+            .unwrap();
 
         let mut command = sandbox.command(arguments);
         let end = || theirs.try_clone().unwrap();

@@ -22,10 +22,13 @@ pub fn chart(result: &Preview, width: Option<usize>) -> Result<String> {
         labels.push(0);
     }
     let label = |row: &Row| labels.iter().map(|&label| cell_text(&row.cells[label])).collect::<Vec<_>>().join(" ");
-    let value = |row: &Row| row.cells[place].as_ref().and_then(|text| text.parse().ok()).filter(|n: &f64| n.is_finite()).unwrap_or(0.0);
+    let value = |row: &Row| {
+        row.cells[place].as_ref().and_then(|text| text.parse().ok()).filter(|n: &f64| n.is_finite()).unwrap_or(0.0)
+    };
 
     let (rows, width) = (result.rows()?, width.unwrap_or(WIDTH_OFF_SCREEN));
-    let widest = |text: &dyn Fn(&Row) -> String| rows.iter().map(|row| measure_text_width(&text(row))).max().unwrap_or(0);
+    let widest =
+        |text: &dyn Fn(&Row) -> String| rows.iter().map(|row| measure_text_width(&text(row))).max().unwrap_or(0);
     let (label_width, value_width) = (widest(&label).min(width / 3), widest(&|row| cell_text(&row.cells[place])));
     let room = width.saturating_sub(label_width + value_width + 5).max(1) as f64;
     let (low, high) = rows.iter().map(value).fold((0.0, 0.0), |(low, high), n| (n.min(low), n.max(high)));

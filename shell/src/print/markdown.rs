@@ -23,7 +23,8 @@ fn line(cells: impl Iterator<Item = String>) -> String {
 fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for (at, c) in text.char_indices() {
-        let is_within_word = || text[..at].ends_with(char::is_alphanumeric) && text[at + 1..].starts_with(char::is_alphanumeric);
+        let is_within_word =
+            || text[..at].ends_with(char::is_alphanumeric) && text[at + 1..].starts_with(char::is_alphanumeric);
         if "\\|`*[]<>&~$".contains(c) || (c == '_' && !is_within_word()) {
             escaped.push('\\');
         }

@@ -105,7 +105,8 @@ impl Output {
 
     pub fn printer(&self, schema: SchemaRef) -> Result<Printer> {
         let (out, width) = (self.destination.clone(), self.width());
-        let encoded = |format| Ok::<_, Failure>(Way::Encoded(Writer::stream(out.name(), out.clone(), format, schema.clone())?));
+        let encoded =
+            |format| Ok::<_, Failure>(Way::Encoded(Writer::stream(out.name(), out.clone(), format, schema.clone())?));
         let by_extension = || match FileFormat::of_path(out.name()) {
             Some(FileFormat::Tsv) => Format::Tsv,
             Some(FileFormat::Json) => Format::Json,
@@ -133,7 +134,9 @@ impl Output {
 enum Way {
     Encoded(Writer),
     /// The header goes out with the first rows.
-    Markdown { header: String },
+    Markdown {
+        header: String,
+    },
     /// A table of the result's head and tail.
     Screen,
     /// A table of every row, with those not yet printed.
@@ -157,7 +160,9 @@ impl Printer {
     pub fn write(&mut self, batch: &RecordBatch) -> Result {
         match &mut self.way {
             Way::Encoded(writer) => writer.write(batch)?,
-            Way::Markdown { header } => self.out.print(&(std::mem::take(header) + &markdown::rows(&rows_of(batch, 0)?)))?,
+            Way::Markdown { header } => {
+                self.out.print(&(std::mem::take(header) + &markdown::rows(&rows_of(batch, 0)?)))?
+            }
             Way::Screen => {}
             Way::Pages(page) => {
                 page.extend(rows_of(batch, self.printed + page.len() as u64)?);

@@ -99,7 +99,13 @@ impl Layout {
         let width = values.max(measure_text_width(&name)).max(1);
         let is_numeric = field.data_type().is_numeric();
         let is_whole = is_numeric || field.data_type().is_temporal();
-        Column { name, cells, is_numeric, width, min_width: width.min(MIN_TEXT_WIDTH).max(if is_whole { values } else { 0 }) }
+        Column {
+            name,
+            cells,
+            is_numeric,
+            width,
+            min_width: width.min(MIN_TEXT_WIDTH).max(if is_whole { values } else { 0 }),
+        }
     }
 
     /// Also returns how many columns it shows.

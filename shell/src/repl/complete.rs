@@ -10,13 +10,14 @@ use crate::commands::{COMMANDS, expand_home};
 pub fn complete(session: &mut Session, line: &str, cursor: usize) -> (usize, Vec<String>) {
     let before = &line[..cursor];
     let is_file_command = |name: &str| matches!(name, "i" | "o");
-    let (typed, mut found) = match (before.strip_prefix('\\').map(|rest| (rest, rest.split_once(' '))), tokens(before).last()) {
-        (_, Some((Kind::Text, text))) if text.len() == 1 || !text.ends_with('\'') => paths(&text[1..]),
-        (Some((typed, None)), _) => (typed, matching(typed, COMMANDS.iter().map(|(name, ..)| name.to_string()))),
-        (Some((_, Some((name, path)))), _) if is_file_command(name) => paths(path.trim_start()),
-        (_, Some((Kind::Word, typed))) => (typed, words(session, line, &before[..cursor - typed.len()], typed)),
-        _ => ("", words(session, line, before, "")),
-    };
+    let (typed, mut found) =
+        match (before.strip_prefix('\\').map(|rest| (rest, rest.split_once(' '))), tokens(before).last()) {
+            (_, Some((Kind::Text, text))) if text.len() == 1 || !text.ends_with('\'') => paths(&text[1..]),
+            (Some((typed, None)), _) => (typed, matching(typed, COMMANDS.iter().map(|(name, ..)| name.to_string()))),
+            (Some((_, Some((name, path)))), _) if is_file_command(name) => paths(path.trim_start()),
+            (_, Some((Kind::Word, typed))) => (typed, words(session, line, &before[..cursor - typed.len()], typed)),
+            _ => ("", words(session, line, before, "")),
+        };
     found.sort();
     found.dedup();
     (cursor - typed.len(), found)
@@ -30,16 +31,23 @@ fn matching(typed: &str, names: impl IntoIterator<Item = String>) -> Vec<String>
 /// The last part of a path, and the names in its folder that start with it.
 fn paths(path: &str) -> (&str, Vec<String>) {
     let (folder, typed) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
-    let entries = std::fs::read_dir(expand_home(if folder.is_empty() { "." } else { folder })).into_iter().flatten().flatten();
-    let name = |entry: std::fs::DirEntry| Some(entry.file_name().into_string().ok()? + if entry.path().is_dir() { "/" } else { "" });
+    let entries =
+        std::fs::read_dir(expand_home(if folder.is_empty() { "." } else { folder })).into_iter().flatten().flatten();
+    let name = |entry: std::fs::DirEntry| {
+        Some(entry.file_name().into_string().ok()? + if entry.path().is_dir() { "/" } else { "" })
+    };
     let is_wanted = |name: &String| {
-        name.starts_with(typed) && (!typed.is_empty() || !name.starts_with('.')) && !name.contains(|c: char| c == '\'' || c.is_control())
+        name.starts_with(typed)
+            && (!typed.is_empty() || !name.starts_with('.'))
+            && !name.contains(|c: char| c == '\'' || c.is_control())
     };
     (typed, entries.filter_map(name).filter(is_wanted).collect())
 }
 
 fn introduces_table(word: &str) -> bool {
-    ["FROM", "JOIN", "INTO", "TABLE", "VIEW", "DESCRIBE", "UPDATE"].iter().any(|keyword| keyword.eq_ignore_ascii_case(word))
+    ["FROM", "JOIN", "INTO", "TABLE", "VIEW", "DESCRIBE", "UPDATE"]
+        .iter()
+        .any(|keyword| keyword.eq_ignore_ascii_case(word))
 }
 
 fn words(session: &mut Session, line: &str, before: &str, typed: &str) -> Vec<String> {
@@ -51,8 +59,12 @@ fn words(session: &mut Session, line: &str, before: &str, typed: &str) -> Vec<St
     let mut names = columns(session, line, &tables);
     if !before.ends_with('.') && !typed.is_empty() {
         let is_lower = !typed.contains(char::is_uppercase);
-        names.extend(KEYWORDS.split(' ').map(|keyword| if is_lower { keyword.to_lowercase() } else { keyword.to_owned() }));
-        let functions = mapfold_functions::scalar_names().chain(mapfold_functions::aggregate_names()).chain(mapfold_functions::window_names());
+        names.extend(
+            KEYWORDS.split(' ').map(|keyword| if is_lower { keyword.to_lowercase() } else { keyword.to_owned() }),
+        );
+        let functions = mapfold_functions::scalar_names()
+            .chain(mapfold_functions::aggregate_names())
+            .chain(mapfold_functions::window_names());
         names.extend(functions.filter(|name| !is_keyword(name)).map(|name| format!("{name}(")));
         names.extend(tables.iter().map(|table| quoted(table)));
     }
@@ -66,7 +78,9 @@ fn columns(session: &mut Session, line: &str, tables: &[String]) -> Vec<String> 
     for (kind, text) in tokens(line).filter(|(_, text)| !text.trim().is_empty()) {
         let is_source = match kind {
             Kind::Text => introduces_table(previous),
-            Kind::Word | Kind::QuotedName => tables.iter().any(|table| table.eq_ignore_ascii_case(text.trim_matches('"'))),
+            Kind::Word | Kind::QuotedName => {
+                tables.iter().any(|table| table.eq_ignore_ascii_case(text.trim_matches('"')))
+            }
             _ => false,
         };
         if is_source && let Ok(Outcome::Rows(rows)) = session.execute(&format!("SELECT * FROM {text} LIMIT 0")) {

@@ -42,7 +42,8 @@ pub fn run(shell: &mut Shell, history: &Path) -> Result {
 fn converse<'a>(shell: &'a RefCell<&'a mut Shell>, history: &Path) -> rustyline::Result<()> {
     // With results going to a file or a pipe, the prompt must not.
     let behavior = if shell.borrow().output.width().is_some() { Behavior::Stdio } else { Behavior::PreferTerm };
-    let config = Config::builder().max_history_size(HISTORY_ENTRIES)?.completion_type(CompletionType::List).behavior(behavior);
+    let config =
+        Config::builder().max_history_size(HISTORY_ENTRIES)?.completion_type(CompletionType::List).behavior(behavior);
     let mut editor: Editor<Assistant, FileHistory> = Editor::with_config(config.history_ignore_space(true).build())?;
     editor.set_helper(Some(Assistant(shell)));
     // There is none on the first run.
@@ -118,7 +119,8 @@ impl Completer for Assistant<'_> {
 
     fn complete(&self, line: &str, cursor: usize, _: &Context<'_>) -> rustyline::Result<(usize, Vec<Pair>)> {
         let (start, found) = complete::complete(&mut self.0.borrow_mut().session, line, cursor);
-        let pair = |replacement: String| Pair { display: crate::print::harmless(&replacement).into_owned(), replacement };
+        let pair =
+            |replacement: String| Pair { display: crate::print::harmless(&replacement).into_owned(), replacement };
         Ok((start, found.into_iter().map(pair).collect()))
     }
 }

@@ -89,6 +89,7 @@ fn values_keep_what_they_say() {
         assert_eq!(shown("a.csv", format!("x\n{}\n", values.replace(' ', "\n")), &[]), format!("x:{expected}"));
     }
     assert_eq!(shown("a.csv", "x\nNew York\nSan Jose\nLa Paz\n", &[]), "x:Text\nNew York\nSan Jose\nLa Paz");
+    assert_eq!(shown("a.csv", "x\na;b\nc;d\ne;f\n", &[]), "x:Text\na;b\nc;d\ne;f");
     assert_eq!(shown("a.csv", "x\n1\n\n2\n", &[]), "x:Int64\n1\nNULL\n2");
     assert_eq!(shown("a.csv", "x,y\n5\" nail,\"\"\n a ,\n", &[]), "x:Text y:Text\n5\" nail|\n a |NULL");
 }

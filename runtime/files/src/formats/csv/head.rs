@@ -71,7 +71,16 @@ impl Head {
         if told.is_some() {
             start = text.next_line(start + 1)?;
         }
-        let delimiter = options.delimiter.or(told).or_else(|| sniff(&top)).unwrap_or(options.format.delimiter());
+        let (given, usual) = (options.delimiter.or(told), options.format.delimiter());
+        let head = Self::with_delimiter(text, options, start, given.or_else(|| sniff(&top)).unwrap_or(usual))?;
+        // What does not divide the header is part of the values of a single column.
+        if given.is_none() && head.cells.len() == 1 && head.dialect.delimiter != usual {
+            return Self::with_delimiter(text, options, start, usual);
+        }
+        Ok(head)
+    }
+
+    fn with_delimiter(text: &Text, options: &CsvOptions, start: u64, delimiter: u8) -> Result<Self> {
         let dialect = Dialect { delimiter, quote: options.quote, escape: options.escape };
         let mut rows = first_rows(text, dialect, start, options)?;
         let title_rows = if options.skip.is_some() || options.header == Some(false) { 0 } else { title_rows(&rows) };
