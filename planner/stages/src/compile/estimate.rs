@@ -9,6 +9,9 @@ use super::flow::Attribute;
 const UNKNOWN: f64 = 0.33;
 const PATTERN: f64 = 0.1;
 
+/// EXPLAIN calls a computed column by its expression, unless that is longer than this.
+const MAX_NAME_BYTES: usize = 60;
+
 /// A value on the scale of a column's range.
 fn number(value: &ScalarValue) -> Option<f64> {
     use ScalarValue::*;
@@ -87,15 +90,16 @@ pub(super) fn share(test: &Expr, columns: &[Attribute]) -> f64 {
     if share.is_nan() { UNKNOWN } else { share.clamp(1e-12, 1.0) }
 }
 
-/// What is known of an expression's values. `own` gives its name and type.
+/// What is known of an expression's values. `own` gives its type, and a name to fall back on.
 pub(super) fn derived(expr: &Expr, own: Attribute, columns: &[Attribute]) -> Attribute {
     if let Some(index) = expr.as_column() {
-        return Attribute { name: own.name, ..columns[index].clone() };
+        return columns[index].clone();
     }
     let read = || expr.columns().into_iter().map(|column| &columns[column.index]);
     let table_rows = read().map(|column| column.table_rows).fold(1.0, f64::max);
     let domain = read().map(|column| column.domain).product::<f64>().min(table_rows);
-    Attribute { distinct: distinct(expr, columns).min(own.distinct).min(domain), domain, table_rows, ..own }
+    let name = Some(crate::explain::words(expr)).filter(|words| words.len() <= MAX_NAME_BYTES).map_or(own.name, Into::into);
+    Attribute { name, distinct: distinct(expr, columns).min(own.distinct).min(domain), domain, table_rows, ..own }
 }
 
 /// How many groups these columns make of so many rows.

@@ -6,7 +6,7 @@ use datafusion_common::tree_node::TreeNodeRecursion;
 use datafusion_expr::{self as logical, EmptyRelation, LogicalPlan, TableScan, Values};
 use mapfold_files::{Dataset, Split};
 use mapfold_job::{Scan, Source, Table};
-use mapfold_sql::{Series, Shared, SqlError, WorkTable};
+use mapfold_sql::{Series, Shared, SqlError, WorkTable, display_name};
 
 use super::flow::{Attribute, Flow};
 use super::{Compiler, attributes, unsupported};
@@ -56,6 +56,9 @@ impl Compiler<'_> {
                 .read(Source::Spread)
         };
         flow.select(&wanted);
+        for (column, field) in flow.columns.iter_mut().zip(scan.projected_schema.fields()) {
+            column.name = display_name(field.name()).into();
+        }
         Ok(flow)
     }
 

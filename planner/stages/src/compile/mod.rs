@@ -107,7 +107,7 @@ impl Compiler<'_> {
 
     /// Rows that `top` rules out may be left out.
     fn flow_for(&mut self, plan: &LogicalPlan, top: Option<Top>) -> Result<Flow> {
-        let mut flow = match plan {
+        Ok(match plan {
             _ if join_order::is_join_tree(plan) => self.join_tree(plan)?,
             LogicalPlan::TableScan(scan) => self.scan(scan)?,
             LogicalPlan::Values(values) => leaves::values(values)?,
@@ -142,11 +142,7 @@ impl Compiler<'_> {
             LogicalPlan::Unnest(unnest) => self.unnest(unnest)?,
             LogicalPlan::RecursiveQuery(query) => self.recursion(query)?,
             other => return Err(unsupported(other.display())),
-        };
-        for (column, field) in flow.columns.iter_mut().zip(plan.schema().fields()) {
-            column.name = display_name(field.name()).into();
-        }
-        Ok(flow)
+        })
     }
 
     fn unnest(&mut self, unnest: &logical::Unnest) -> Result<Flow> {

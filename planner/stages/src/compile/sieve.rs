@@ -17,9 +17,8 @@ impl Compiler<'_> {
             join.probe_keys.iter().zip(&join.build_keys).zip(&join.nulls_match).filter(|(_, nulls)| !**nulls)
         {
             let (probed, built) = (&probe.columns[ours.index], &build.columns[theirs.index]);
-            let domain = probed.domain.min(built.domain);
             // The build side may itself be sieved, which leaves fewer keys but as many rows for each.
-            let max_rows = MAX_PASSING * domain * build.rows / built.distinct;
+            let max_rows = MAX_PASSING * probed.domain * build.rows / built.distinct;
             let sieve = Sieve {
                 column: ours.clone(),
                 stage: build.stage,

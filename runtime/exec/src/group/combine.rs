@@ -96,6 +96,11 @@ impl ByHash {
         Ok(Self { keys: aggregation.keys.len(), groups, judge: Judge::new(), context: context.clone() })
     }
 
+    /// Forgets what combining has achieved: rows that were unique within a spill may not be across spills.
+    pub fn judge_anew(&mut self) {
+        self.judge = Judge::new();
+    }
+
     /// Sorts without combining.
     pub fn sort(&self, batch: &Batch) -> Result<Batch> {
         batch.take(&by_rising_hash(&hash_rows(&batch.columns[..self.keys], batch.rows)?))

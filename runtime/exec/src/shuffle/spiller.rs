@@ -59,6 +59,7 @@ impl Spiller {
             return Ok(runs.into_iter().map(|runs| runs.concat()).collect());
         }
         let (mut writer, mut reader, mut order) = (RunWriter::new(&context)?, BlockReader::default(), order);
+        order.iter_mut().for_each(ByHash::judge_anew);
         let merged = runs.into_iter().map(|runs| {
             match &mut order {
                 Some(order) if runs.len() > 1 => {
