@@ -9,7 +9,7 @@ pub mod types;
 
 pub use message::message;
 pub use registry::{aggregate, aggregate_names, config, scalar, scalar_names, scalar_with, window, window_names};
-pub use scalars::can_cast;
+pub use scalars::{can_cast, to_text};
 pub use types::{common_type, type_name};
 
 /// The operator that a function of two arguments stands for, to print it as one.

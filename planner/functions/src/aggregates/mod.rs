@@ -3,23 +3,24 @@
 
 mod best;
 mod moments;
-mod sliding;
+mod single;
 mod sum;
 mod values;
 
-use std::fmt;
+
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion_common::{Result, ScalarValue, not_impl_err, plan_datafusion_err};
+use datafusion_common::{Result, ScalarValue,  plan_datafusion_err};
 use datafusion_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion_expr::utils::AggregateOrderSensitivity;
 use datafusion_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature, Volatility};
 use datafusion_physical_expr::expressions::Literal;
 
+use self::single::{Single, Sliding};
 use crate::scalars::Types;
 
 pub(crate) fn all() -> impl Iterator<Item = Arc<AggregateUDF>> {
@@ -94,9 +95,7 @@ impl Aggregate {
     }
 
     fn grouped(&self, args: &AccumulatorArgs) -> Result<Grouped> {
-        if args.is_distinct {
-            return not_impl_err!("{}(DISTINCT ...) is not supported here", self.name);
-        }
+        
         let constant = args.exprs.last().and_then(|expr| expr.downcast_ref::<Literal>());
         self.start(args.expr_fields, &args.return_field, constant.map(|literal| literal.value().clone()))
     }
@@ -145,20 +144,18 @@ impl AggregateUDFImpl for Aggregate {
         Ok(columns.iter().enumerate().map(field).collect())
     }
 
-    fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
-        true
-    }
+    fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool { !args.is_distinct }
 
     fn create_groups_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
         Ok(Box::new(self.grouped(&args)?))
     }
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::new(Single(self.grouped(&args)?)))
+        Ok(Box::new(Single::new(self.grouped(&args)?, args.is_distinct)))
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::new(sliding::Sliding::new(self.grouped(&args)?)))
+        Ok(Box::new(Sliding::new(Single::new(self.grouped(&args)?, args.is_distinct))))
     }
 }
 
@@ -238,34 +235,3 @@ impl GroupsAccumulator for Grouped {
     }
 }
 
-struct Single(Grouped);
-
-impl fmt::Debug for Single {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0.setup.name)
-    }
-}
-
-impl Accumulator for Single {
-    fn update_batch(&mut self, args: &[ArrayRef]) -> Result<()> {
-        self.0.update_batch(args, &vec![0; args[0].len()], None, 1)
-    }
-
-    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        self.0.merge_batch(states, &vec![0; states[0].len()], 1)
-    }
-
-    fn evaluate(&mut self) -> Result<ScalarValue> {
-        self.0.grow(1);
-        ScalarValue::try_from_array(&self.0.states.results(1)?, 0)
-    }
-
-    fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        self.0.grow(1);
-        self.0.states.save(1)?.iter().map(|column| ScalarValue::try_from_array(column, 0)).collect()
-    }
-
-    fn size(&self) -> usize {
-        self.0.size()
-    }
-}

@@ -120,10 +120,17 @@ fn round(call: &Call) -> Result<ArrayRef> {
         binary(values.as_primitive::<Float64Type>(), places.as_primitive::<Int64Type>(), |v, places| {
             let unit = 10f64.powi(places.unsigned_abs().min(400) as i32);
             let (rounded, otherwise) =
-                if places < 0 { ((v / unit).round() * unit, 0.0) } else { ((v * unit).round() / unit, v) };
+                if places < 0 { ((v / unit).round() * unit, 0.0) } else { (rounded_product(v, unit) / unit, v) };
             if rounded.is_finite() || !v.is_finite() { rounded } else { otherwise }
         })?;
     Ok(Arc::new(rounded))
+}
+
+/// A product that only reached a half by being rounded itself is nearer to the lower number.
+fn rounded_product(value: f64, unit: f64) -> f64 {
+let product = value * unit;
+let fell_short = product.fract().abs() == 0.5 && value.abs().mul_add(unit, -product.abs()) < 0.0;
+if fell_short { product.trunc() } else { product.round() }
 }
 
 fn within(call: &Call, what: &str, outside: impl Fn(f64) -> bool, function: impl Fn(f64) -> f64) -> Result<ArrayRef> {

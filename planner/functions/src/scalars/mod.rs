@@ -22,6 +22,7 @@ use datafusion_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImp
 
 pub(crate) use arithmetic::overflow;
 pub use cast::can_cast;
+pub use text::to_text;
 
 /// The types that the arguments must be cast to, and that of the result.
 pub(crate) type Types = Option<(Vec<DataType>, DataType)>;

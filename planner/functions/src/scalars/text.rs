@@ -14,6 +14,11 @@ use datafusion_common::Result;
 
 use crate::types::{INTERVAL, TIME};
 
+/// The text of each value. A timestamp with a time zone is shown in `time_zone`.
+pub fn to_text(array: &ArrayRef, time_zone: &str) -> Result<StringViewArray> {
+    of(array, time_zone.parse()?)
+}
+
 pub(super) fn of(array: &ArrayRef, zone: Tz) -> Result<StringViewArray> {
     use DataType::*;
     Ok(match array.data_type() {

@@ -88,7 +88,7 @@ pub(super) const SCALARS: Definitions = Definitions {
         ("unhex", 1, "decode($1, 'hex')"),
         ("base64", 1, "encode($1, 'base64pad')"),
         ("from_base64", 1, "decode($1, 'base64pad')"),
-        ("sha256", 1, "encode(digest($1, 'sha256'), 'hex')"),
+        
         (
             "equals_any",
             2,

@@ -14,7 +14,7 @@ use crate::{Query, Statement, display_name, rewrite};
 impl Binder<'_> {
     pub fn statement(&mut self, syntax: Syntax) -> Result<Statement> {
         Ok(match syntax {
-            Syntax::Ready(statement) => statement,
+            Syntax::Ready(statement) => *statement,
             Syntax::Query(query) => Statement::Query(self.result(&query)?),
             Syntax::Explain { analyze, query } => Statement::Explain { analyze, query: self.result(&query)? },
             Syntax::Describe(query) => {

@@ -98,13 +98,13 @@ impl Reader<'_> {
     pub(super) fn drop(&mut self) -> Result<Syntax> {
         let (kind, if_exists) = (self.kind()?, self.takes("IF EXISTS"));
         let names = self.list(|reader| Ok(reader.name()?.table))?;
-        Ok(Syntax::Ready(Statement::Drop { kind, names, if_exists }))
+        Ok(Syntax::from(Statement::Drop { kind, names, if_exists }))
     }
 
     pub(super) fn alter(&mut self) -> Result<Syntax> {
         let (kind, table) = (self.kind()?, self.name()?.table);
         if self.takes("RENAME TO") {
-            return Ok(Syntax::Ready(Statement::Rename { kind, from: table, to: self.name()?.table }));
+            return Ok(Syntax::from(Statement::Rename { kind, from: table, to: self.name()?.table }));
         }
         if kind == RelationKind::View || !self.takes("ADD") {
             return Err(self.expected(if kind == RelationKind::View {

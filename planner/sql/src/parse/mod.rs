@@ -6,7 +6,10 @@ mod dialect;
 mod syntax;
 mod tokens;
 
-use sqlparser::ast::{Expr, Ident, ObjectName, Query, Spanned, Value};
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{Expr, Ident, ObjectName, ObjectNamePart, Query, Spanned, Value, visit_expressions, visit_relations, visit_relations_mut};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Span, Token};
 
@@ -117,8 +120,37 @@ impl Reader<'_> {
     }
 
     fn query(&mut self) -> Result<Box<Query>> {
-        Ok(self.parser.parse_query()?)
-    }
+        let first = self.parser.index();
+let mut query = self.parser.parse_query()?;
+self.place_paths(&mut query, first);
+Ok(query)
+}
+
+/// The parser forgets where a quoted path was. It is a string like it that became no constant.
+fn place_paths(&self, query: &mut Query, first_token: usize) {
+let is_unplaced = |name: &ObjectName| name.span() == Span::empty();
+if visit_relations(query, |name| if is_unplaced(name) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }).is_continue() {
+return;
+}
+let tokens = (first_token..self.parser.index()).map(|index| self.parser.token_at(index));
+let mut strings: BTreeMap<Span, &String> = tokens.filter_map(|token| match &token.token {
+Token::SingleQuotedString(text) => Some((token.span, text)),
+_ => None,
+}).collect();
+_ = visit_expressions(query, |expr| {
+if let Expr::Value(value) = expr {
+strings.remove(&value.span);
+}
+ControlFlow::<()>::Continue(())
+});
+_ = visit_relations_mut(query, |name| {
+if let [ObjectNamePart::Identifier(path)] = name.0.as_mut_slice() && path.span == Span::empty() {
+let found = strings.extract_if(.., |_, text| **text == path.value).next();
+path.span = found.map_or(path.span, |(span, _)| span);
+}
+ControlFlow::<()>::Continue(())
+});
+}
 
     fn name(&mut self) -> Result<Name> {
         table_name(&self.parser.parse_object_name(false)?)
@@ -198,7 +230,7 @@ impl Reader<'_> {
             }
             "SET" => self.set(true),
             "RESET" => self.set(false),
-            "SHOW" if self.takes("TABLES") || self.takes("ALL TABLES") => Ok(Syntax::Ready(Statement::ShowTables)),
+            "SHOW" if self.takes("TABLES") || self.takes("ALL TABLES") => Ok(Syntax::from(Statement::ShowTables)),
             "SHOW" if self.takes("COLUMNS FROM") => Ok(Syntax::Describe(self.source()?)),
             "SHOW" => Err(self.expected("TABLES or COLUMNS FROM")),
             "DESCRIBE" | "DESC" => {

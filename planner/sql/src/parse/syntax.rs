@@ -20,7 +20,7 @@ pub struct ColumnDefinition {
 
 pub enum Syntax {
     /// A statement with nothing in it to bind.
-    Ready(Statement),
+    Ready(Box<Statement>),
     Query(Box<Query>),
     Explain {
         analyze: bool,
@@ -83,6 +83,12 @@ pub enum Syntax {
         assignments: Vec<(Ident, Expr)>,
         condition: Option<Box<Expr>>,
     },
+}
+
+impl From<Statement> for Syntax {
+fn from(statement: Statement) -> Self {
+Self::Ready(Box::new(statement))
+}
 }
 
 /// `SELECT columns FROM table`, with the table's name still at its place in the statement.
