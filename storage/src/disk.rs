@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! blocks/<last byte of the lease>/<block id>:
-//!     data │ CRC-32C of each chunk │ block id, length, chunk size │ CRC-32C of all after the data
+//!     data │ CRC-32 of each chunk │ block id, length, chunk size │ CRC-32 of all after the data
 //! ```
 
 use std::fs::{self, File};
@@ -12,7 +12,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut, Bytes};
-use crc_fast::{CrcAlgorithm, Digest, crc32_iscsi};
+use crc32fast::Hasher;
 use tempfile::NamedTempFile;
 
 use crate::error::{Error, Result};
@@ -55,7 +55,7 @@ impl Disk {
             tempfile::Builder::new().prefix(&prefix).suffix(UNFINISHED).tempfile_in(&folder)
         });
         let file = file.map_err(|error| self.write_failed(block, error))?;
-        let digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+        let digest = Hasher::new();
         Ok(NewReplica { disk: self, block, chunk, file, written: 0, digest, tail: Vec::new() })
     }
 
@@ -75,7 +75,7 @@ impl Disk {
         file.read_exact_at(&mut tail, block.len).map_err(|error| damaged(&path, error))?;
         let (sums, mut trailer) = tail.split_at(tail.len() - TRAILER_BYTES as usize);
         let (id, len, chunk) = (trailer.get_u128(), trailer.get_u64(), trailer.get_u32().into());
-        if trailer.get_u32() != crc32_iscsi(&tail[..tail.len() - 4])
+        if trailer.get_u32() != crc32fast::hash(&tail[..tail.len() - 4])
             || (id.to_be_bytes(), len) != (block.id.to_bytes(), block.len)
             || chunk == 0
             || sums.len() as u64 != 4 * len.div_ceil(chunk)
@@ -192,7 +192,7 @@ pub(crate) struct NewReplica<'a> {
     file: NamedTempFile,
     written: u64,
     /// Of the unfinished chunk.
-    digest: Digest,
+    digest: Hasher,
     tail: Vec<u8>,
 }
 
@@ -210,7 +210,7 @@ impl NewReplica<'_> {
             self.digest.update(part);
             self.written += part.len() as u64;
             if part.len() == room || self.written == self.block.len {
-                self.tail.put_u32(self.digest.finalize_reset() as u32);
+                self.tail.put_u32(std::mem::take(&mut self.digest).finalize());
             }
         }
         Ok(())
@@ -225,7 +225,7 @@ impl NewReplica<'_> {
         tail.put_slice(&block.id.to_bytes());
         tail.put_u64(block.len);
         tail.put_u32(chunk as u32);
-        tail.put_u32(crc32_iscsi(&tail));
+        tail.put_u32(crc32fast::hash(&tail));
         let finish = || {
             file.as_file_mut().write_all(&tail)?;
             file.as_file().sync_data()?;
@@ -263,7 +263,7 @@ impl Replica {
         bytes.truncate(len);
         let first = (start / self.chunk) as usize;
         for (index, chunk) in (first..).zip(bytes.chunks(self.chunk as usize)) {
-            if crc32_iscsi(chunk) != self.sums[index] {
+            if crc32fast::hash(chunk) != self.sums[index] {
                 let at = index as u64 * self.chunk;
                 return Err(damaged(&self.path, format_args!("wrong checksum at byte {at}")));
             }

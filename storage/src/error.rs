@@ -117,11 +117,23 @@ impl From<postcard::Error> for Error {
     }
 }
 
+fn database_failed(error: redb::Error) -> Error {
+    /// The least that the database grows by.
+    const PAGE_BYTES: u64 = 4096;
+    match error {
+        redb::Error::Io(error) if error.kind() == io::ErrorKind::StorageFull => {
+            let (path, place) = ("this change".into(), "the disk that holds the store's names".into());
+            Error::DiskFull { path, place, needed: PAGE_BYTES, free: 0 }
+        }
+        error => Error::Io(format!("the name node's database failed: {error}")),
+    }
+}
+
 macro_rules! from_redb {
     ($($kind:ident),*) => {$(
         impl From<redb::$kind> for Error {
             fn from(error: redb::$kind) -> Error {
-                Error::Io(format!("the name node's database failed: {error}"))
+                database_failed(error.into())
             }
         }
     )*};

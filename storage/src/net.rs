@@ -5,7 +5,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
-use crc_fast::crc32_iscsi;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
@@ -123,7 +123,7 @@ impl Frame {
     }
 
     pub(crate) fn carrying(self, data: Bytes) -> Frame {
-        Frame { checksum: crc32_iscsi(&data), data, ..self }
+        Frame { checksum: crc32fast::hash(&data), data, ..self }
     }
 
     pub(crate) fn message<T: DeserializeOwned>(&self) -> Result<T> {
@@ -132,7 +132,7 @@ impl Frame {
     }
 
     pub(crate) fn checked_data(&self) -> Result<Bytes> {
-        if crc32_iscsi(&self.data) != self.checksum {
+        if crc32fast::hash(&self.data) != self.checksum {
             return Err(Error::Unavailable("data was damaged on the network".into()));
         }
         Ok(self.data.clone())

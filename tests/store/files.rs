@@ -12,17 +12,17 @@ fn both() -> [Site; 2] {
 #[test]
 fn folders_and_globs_go_in_and_come_out() {
     for site in both() {
-        let big = noise(1, 300_000);
+        let big = noise(1, 2_500_000);
         site.write("in/big.bin", &big);
         site.write("in/deep/a.txt", "a");
         site.write("in/deep/b[1].txt", "b");
         site.write("in/empty", "");
         fs::create_dir(site.path("in/hollow")).unwrap();
-        site.run("fs put in /raw --block-size 64KiB");
+        site.run("fs put in /raw --block-size 600KB");
         let all = ["/raw/big.bin", "/raw/deep", "/raw/deep/a.txt", "/raw/deep/b[1].txt", "/raw/empty", "/raw/hollow"];
         assert_eq!(site.column("fs ls -R /raw", 0), all);
         assert_eq!(site.run("fs cat mfs:///raw/**/*.txt /raw/deep/b[1].txt"), "abb");
-        assert_eq!(site.column("fs du /raw", 2), ["300000", "2", "0", "0"]);
+        assert_eq!(site.column("fs du /raw", 2), ["2500000", "2", "0", "0"]);
         assert!(site.run("fs fsck /").contains("files: 4, blocks: 7"));
 
         site.run("fs get /raw out");

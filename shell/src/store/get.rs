@@ -73,7 +73,7 @@ fn copy(reader: &FileReader, local: &Path, bar: &ProgressBar) -> Result {
     let mut file = file.map_err(|error| Error::at(local)(error.kind().into()))?;
     reader.copy_to(|bytes| {
         bar.inc(bytes.len() as u64);
-        Ok(file.as_file_mut().write_all(bytes).map_err(Error::at(local))?)
+        file.as_file_mut().write_all(bytes).map_err(Error::at(local))
     })?;
     file.persist(local).map_err(|failed| Error::at(local)(failed.error))?;
     Ok(())

@@ -200,12 +200,7 @@ impl ObjectStore for Store {
         blocking(move || {
             let (_pin, _, reader) = store.open_object(from)?;
             let mut writing = Writing::start(&store, to, options.mode == CopyMode::Overwrite)?;
-            let mut offset = 0;
-            while offset < reader.size() {
-                let piece = reader.read_some(offset..reader.size())?;
-                writing.writer.append(&piece)?;
-                offset += piece.len() as u64;
-            }
+            reader.copy_to(|bytes| writing.writer.append(bytes))?;
             writing.publish().map(drop)
         })
         .await

@@ -1,7 +1,8 @@
 //! Reading: any range of a file, across blocks, from whichever replica is sound.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -18,6 +19,10 @@ use crate::protocol::Address;
 const RETRY_PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(300), Duration::from_secs(2)];
 /// Small enough to stay in the processor's cache between the read, the check and the caller.
 const LOCAL_STEP_BYTES: u64 = 256 << 10;
+/// What one thread of a whole-file copy reads in a turn.
+const SPAN_BYTES: u64 = 1 << 20;
+/// More would only wait for the one thread that takes their bytes.
+const MAX_READERS: usize = 4;
 
 pub struct FileReader {
     store: Store,
@@ -71,18 +76,42 @@ impl FileReader {
     }
 
     /// The next bytes of a scan through `range`, which is not empty and within the file.
-    pub fn read_some(&self, range: Range<u64>) -> Result<Bytes> {
+    pub(super) fn read_some(&self, range: Range<u64>) -> Result<Bytes> {
         self.piece(range, LOCAL_STEP_BYTES)
     }
 
-    pub fn copy_to(&self, mut each: impl FnMut(&[u8]) -> std::io::Result<()>) -> std::io::Result<()> {
-        let mut offset = 0;
-        while offset < self.size {
-            let piece = self.read_some(offset..self.size)?;
-            each(&piece)?;
-            offset += piece.len() as u64;
+    /// Gives `each` the whole file in order, while other threads read and check what comes next.
+    pub fn copy_to<E: From<Error>>(&self, mut each: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {
+        let spans = self.size.div_ceil(SPAN_BYTES) as usize;
+        if spans <= 1 {
+            return self.span(0)?.iter().try_for_each(|piece| each(piece));
         }
-        Ok(())
+        let readers = thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, MAX_READERS));
+        thread::scope(|threads| {
+            let start = |first: usize| {
+                let (sender, receiver) = mpsc::sync_channel(1);
+                let (store, path, blocks) = (self.store.clone(), self.path.clone(), self.blocks.clone());
+                let own = FileReader { store, path, blocks, size: self.size, current: Mutex::default() };
+                threads.spawn(move || (first..spans).step_by(readers).all(|span| sender.send(own.span(span)).is_ok()));
+                receiver
+            };
+            let turns: Vec<_> = (0..readers).map(start).collect();
+            for turn in turns.iter().cycle().take(spans) {
+                turn.recv().expect("a reader sends all its spans")?.iter().try_for_each(|piece| each(piece))?;
+            }
+            Ok(())
+        })
+    }
+
+    fn span(&self, index: usize) -> Result<Vec<Bytes>> {
+        let (mut pieces, mut offset) = (Vec::new(), index as u64 * SPAN_BYTES);
+        let end = self.size.min(offset + SPAN_BYTES);
+        while offset < end {
+            let piece = self.read_some(offset..end)?;
+            offset += piece.len() as u64;
+            pieces.push(piece);
+        }
+        Ok(pieces)
     }
 
     /// The start of `range`, as far as one block and one call reach.
@@ -109,7 +138,7 @@ impl FileReader {
         }
         let mut reasons = Vec::new();
         for pause in RETRY_PAUSES {
-            std::thread::sleep(pause);
+            thread::sleep(pause);
             reasons.clear();
             for node in backend.locate(vec![block.id])?.into_iter().flatten() {
                 match read(Source::Node(node)) {

@@ -60,7 +60,7 @@ impl Store {
             let hold = self.0.clone().hold_lease(lease)?;
             match self.run(Command::OpenLease { lease, target: target.clone(), replaces }) {
                 Err(Error::Exists(_)) => continue,
-                opened => opened?,
+                opened => opened.map_err(|error| error.writing(target))?,
             }
             let (block_size, replication) = (self.settings().block_size, self.settings().replication);
             let ticket = Ticket { lease, target: target.clone(), is_limited, block_size, replication };
@@ -87,7 +87,7 @@ impl Lease {
 
     /// Ends the write with the command that names its files.
     pub fn finish(mut self, command: impl FnOnce(Option<LeaseId>) -> Command) -> Result<()> {
-        self.store.run(command(Some(self.id())))?;
+        self.store.run(command(Some(self.id()))).map_err(|error| error.writing(&self.ticket.target))?;
         self.is_open = false;
         Ok(())
     }

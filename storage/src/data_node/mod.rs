@@ -108,6 +108,7 @@ impl DataNode {
                 });
                 match served {
                     Err(Error::Unavailable(reason) | Error::Io(reason)) => tracing::debug!("{reason}"),
+                    Err(full @ Error::DiskFull { .. }) => tracing::warn!("the master has {full}"),
                     outcome => break outcome,
                 }
                 // A write is safe without the master, which will get a full report.

@@ -200,7 +200,7 @@ fn apply_batch(database: &Database, entries: &[Entry]) -> Result<Applied> {
                 Ok(())
             }
             // This says nothing about the command: another copy of the state might accept it.
-            Err(failure @ Error::Io(_)) => return Err(failure),
+            Err(failure @ (Error::Io(_) | Error::DiskFull { .. })) => return Err(failure),
             Err(refusal) => {
                 edit.take_back()?;
                 Err(refusal)
