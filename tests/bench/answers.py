@@ -81,7 +81,7 @@ class Answer:
         exact = [field.name for field in table.schema if field.type != pa.float64()]
         floats = [f"{field.name}::FLOAT" for field in table.schema if field.type == pa.float64()]
         self.connection.register("result", table)
-        ordered = self.connection.execute(f"FROM result ORDER BY {', '.join(exact + floats)}").to_arrow_table()
+        ordered = self.connection.sql(f"FROM result ORDER BY {', '.join(exact + floats)}").to_arrow_table()
         self.connection.unregister("result")
         return ordered
 

@@ -22,7 +22,7 @@ def start_duckdb(tables: Tables) -> Engine:
     connection.execute("SET enable_progress_bar = false")
     for name, path in tables.items():
         connection.execute(f"CREATE VIEW {name} AS FROM {literal(path)}")
-    return lambda query: connection.execute(query.sql).to_arrow_table()
+    return lambda query: connection.sql(query.sql).to_arrow_table()
 
 
 def start_datafusion(tables: Tables) -> Engine:

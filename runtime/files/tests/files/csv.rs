@@ -84,10 +84,13 @@ fn values_keep_what_they_say() {
         ("10:30:00 23:59:59.25", "Time64(µs)\n10:30:00\n23:59:59.250"),
         ("2024-01-31 2024-01-31T10:30:00.5", "Timestamp(µs)\n2024-01-31 00:00:00\n2024-01-31 10:30:00.500"),
         ("2024-01-31T10:30:00+02:00", "Timestamp(µs, \"UTC\")\n2024-01-31 08:30:00+00:00"),
+        ("2024-1-5T1:02 2024/01/06T23:00:01.5", "Timestamp(µs)\n2024-01-05 01:02:00\n2024-01-06 23:00:01.500"),
         ("1/2/24 2024-02-30", "Text\n1/2/24\n2024-02-30"),
     ] {
         assert_eq!(shown("a.csv", format!("x\n{}\n", values.replace(' ', "\n")), &[]), format!("x:{expected}"));
     }
+    let clocks = "x\n1/31/2024 12:05 AM\n1/31/2024 1:00:09 pm\n";
+    assert_eq!(shown("a.csv", clocks, &[]), "x:Timestamp(µs)\n2024-01-31 00:05:00\n2024-01-31 13:00:09");
     assert_eq!(shown("a.csv", "x\nNew York\nSan Jose\nLa Paz\n", &[]), "x:Text\nNew York\nSan Jose\nLa Paz");
     assert_eq!(shown("a.csv", "x\na;b\nc;d\ne;f\n", &[]), "x:Text\na;b\nc;d\ne;f");
     assert_eq!(shown("a.csv", "x\n1\n\n2\n", &[]), "x:Int64\n1\nNULL\n2");

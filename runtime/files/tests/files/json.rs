@@ -41,6 +41,20 @@ fn values_keep_what_they_say() {
 }
 
 #[test]
+fn one_column_reads_the_same_whatever_the_others_hold() {
+    for other in [r#""a\"b\\""#, "-1e3", "null", r#"{"a": 7}"#, r#"["}", 1]"#] {
+        let folder = Folder::new();
+        let rows = format!("{{\"a\": 1, \"A\": {other}}}\n{{\"A\":{other},\"a\":null}}\n").repeat(700);
+        let dataset = Files::default().open(&folder.put("a.jsonl", rows), &options(&[]), None).unwrap();
+        let found = batches(&dataset, &[0], &[], u64::MAX).unwrap();
+        assert_eq!(
+            show(&concat_batches(&found[0].schema(), &found).unwrap()),
+            format!("a:Int64{}", "\n1\nNULL".repeat(700))
+        );
+    }
+}
+
+#[test]
 fn deep_nesting_takes_no_stack() {
     let deep = format!("{{\"x\":{}{}}}\n", "[".repeat(20_000), "]".repeat(20_000));
     assert_eq!(shown("a.jsonl", deep, &[]).matches('[').count(), 20_000);

@@ -10,7 +10,7 @@ use super::*;
 fn table(rows: usize) -> RecordBatch {
     let mut random = StdRng::seed_from_u64(2);
     let mut columns: Vec<(String, ArrayRef, bool)> = Vec::new();
-    for (range, share_of_nulls) in [(3, 0.0), (100_000, 0.0), (300, 0.3), (5, 1.0)] {
+    for (range, share_of_nulls) in [(8, 0.0), (100_000, 0.0), (300, 0.3), (5, 1.0)] {
         let number = |_| Some(random.random_range(-range..range)).filter(|_| !random.random_bool(share_of_nulls));
         let numbers: Int64Array = (0..rows).map(number).collect();
         let text = |n: i64| "é".repeat(n.rem_euclid(90) as usize) + &n.to_string();
@@ -64,7 +64,7 @@ fn a_split_shares_one_dictionary() {
     let path = folder.put("a.parquet", encode(&table(2500).project(&[0]).unwrap(), small_pages()));
     let all = batches(&Files::default().open(&path, &options(&[]), None).unwrap(), &[0], &[], u64::MAX).unwrap();
     let values: Vec<&ArrayRef> = all.iter().map(|batch| batch.column(0).as_any_dictionary().values()).collect();
-    assert_eq!((values.len(), values[0].len()), (3, 6));
+    assert_eq!((values.len(), values[0].len()), (3, 16));
     assert!(values.iter().all(|other| Arc::ptr_eq(other, values[0])));
 }
 

@@ -82,6 +82,15 @@ impl Evidence {
         !self.has_values && !self.has_missing_words
     }
 
+    /// Whether the first `length` bytes of `text` are a number that would tell nothing new.
+    #[inline]
+    pub fn is_like_the_rest(&self, text: &[u8], length: usize) -> bool {
+        match !self.ruled_out {
+            POINT => numbers::quick_float(text, length, b'.').is_some(),
+            left => left == BY_POINT | BY_COMMA && length < 16 && numbers::quick_integer(text, length).is_some(),
+        }
+    }
+
     /// Takes a value without its padding.
     pub fn observe(&mut self, value: &str, dates: &Dates) {
         if self.is_text() {

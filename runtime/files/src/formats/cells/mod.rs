@@ -27,7 +27,7 @@ pub(crate) struct Spelling {
 pub(crate) trait Cells {
     fn rows(&self) -> usize;
 
-    /// A cell as it is stored: the bytes from its start on, and how many of them are its own.
+    /// A cell that has not been cleaned up: the bytes from its start on, and how many of them are its own.
     fn stored(&self, row: usize) -> (&[u8], usize);
 
     /// A cell without quotes or padding. `None` is NULL.
@@ -75,14 +75,11 @@ pub(crate) fn parse(cells: &impl Cells, data_type: &DataType, spelling: &Spellin
             let is_iso = !matches!(spelling.dates, Dates::Pattern(_));
             column.read::<Date32Type>(
                 |text, length| {
-                    moments::iso_date(text).filter(|_| is_iso && length == 10).map(Date32Type::from_naive_date)
+                    moments::iso_date(text).filter(|_| is_iso && length == 10).map(|date| date.to_epoch_days())
                 },
                 &|value| {
                     let moment = moments::moment(value, &spelling.dates)?;
-                    moment
-                        .time
-                        .is_none_or(|time| time == NaiveTime::MIN)
-                        .then(|| Date32Type::from_naive_date(moment.date))
+                    moment.time.is_none_or(|time| time == NaiveTime::MIN).then(|| moment.date.to_epoch_days())
                 },
             )
         }

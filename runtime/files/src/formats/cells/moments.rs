@@ -15,7 +15,7 @@ pub(crate) enum Dates {
     Pattern(String),
 }
 
-const UNMISTAKABLE: &[&str] = &["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y"];
+const WITH_MONTH_NAMES: &[&str] = &["%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y"];
 
 pub(super) struct Moment {
     pub date: NaiveDate,
@@ -68,26 +68,51 @@ fn date<'a>(text: &'a str, dates: &Dates) -> Option<(NaiveDate, &'a str)> {
     if let Some(date) = iso_date(text.as_bytes()) {
         return Some((date, &text[10..]));
     }
-    let ordered: &[&str] = match dates {
-        Dates::DayFirst => &["%d/%m/%Y", "%d-%m-%Y"],
-        Dates::MonthFirst => &["%m/%d/%Y", "%m-%d-%Y"],
-        Dates::Unmistakable | Dates::Pattern(_) => &[],
-    };
     // A short year could be of any century, or be the day.
-    let read =
+    let by_name =
         |pattern: &&str| NaiveDate::parse_and_remainder(text, pattern).ok().filter(|(date, _)| date.year() >= 1000);
-    ordered.iter().chain(UNMISTAKABLE).find_map(read)
+    in_numbers(text, dates).or_else(|| WITH_MONTH_NAMES.iter().find_map(by_name))
+}
+
+/// The number at the start of `text`, how many digits it has, and what follows it.
+#[inline]
+fn leading_number(text: &str, max_digits: usize) -> Option<(u32, usize, &str)> {
+    let digits = text.bytes().take(max_digits).take_while(u8::is_ascii_digit);
+    let (number, count) =
+        digits.fold((0, 0), |(number, count), digit| (number * 10 + u32::from(digit - b'0'), count + 1));
+    (count > 0).then(|| (number, count, &text[count..]))
+}
+
+fn in_numbers<'a>(text: &'a str, dates: &Dates) -> Option<(NaiveDate, &'a str)> {
+    let (first, first_digits, rest) = leading_number(text, 4)?;
+    let mark = *rest.as_bytes().first().filter(|mark| matches!(mark, b'/' | b'-' | b'.'))?;
+    let (second, _, rest) = leading_number(&rest[1..], 2)?;
+    let (third, third_digits, rest) = leading_number(rest.strip_prefix(char::from(mark))?, 4)?;
+    let (year, month, day) = match (first_digits, third_digits, mark, dates) {
+        (4, ..=2, b'/' | b'-', _) => (first, second, third),
+        (..=2, 4, b'.', _) | (..=2, 4, _, Dates::DayFirst) => (third, second, first),
+        (..=2, 4, _, Dates::MonthFirst) => (third, first, second),
+        _ => return None,
+    };
+    Some((NaiveDate::from_ymd_opt(year as i32, month, day).filter(|_| year >= 1000)?, rest))
 }
 
 /// Returns what follows the time, too.
 pub(super) fn time(text: &str) -> Option<(NaiveTime, &str)> {
-    if let [h1, h2, b':', m1, m2, b':', s1, s2] = *text.as_bytes()
-        && let Some(time) = NaiveTime::from_hms_opt(two_digits(h1, h2)?, two_digits(m1, m2)?, two_digits(s1, s2)?)
-    {
-        return Some((time, ""));
+    let after = |mark: char, text, max_digits| leading_number(str::strip_prefix(text, mark)?, max_digits);
+    let (mut hour, _, rest) = leading_number(text, 2)?;
+    let (minute, _, mut rest) = after(':', rest, 2)?;
+    let (mut second, mut nanosecond) = (0, 0);
+    if let Some(seconds) = after(':', rest, 2) {
+        (second, _, rest) = seconds;
+        if let Some((fraction, digits, more)) = after('.', rest, 9) {
+            (nanosecond, rest) = (fraction * 10u32.pow(9 - digits as u32), more);
+        }
     }
-    let patterns = if text.ends_with(['M', 'm']) { ["%I:%M:%S%.f %p", "%I:%M %p"] } else { ["%H:%M:%S%.f", "%H:%M"] };
-    patterns.iter().find_map(|pattern| NaiveTime::parse_and_remainder(text, pattern).ok())
+    if let Some(half) = [" AM", " PM"].iter().position(|half| half.eq_ignore_ascii_case(rest)) {
+        (hour, rest) = ((1..=12).contains(&hour).then_some(hour % 12 + 12 * half as u32)?, "");
+    }
+    Some((NaiveTime::from_hms_nano_opt(hour, minute, second, nanosecond)?, rest))
 }
 
 fn offset(zone: &str) -> Option<i32> {

@@ -78,7 +78,7 @@ pub(super) fn is_code(text: &str) -> bool {
 pub(super) fn standard(text: &str, decimal_comma: bool) -> Option<Cow<'_, str>> {
     let (point, marks): (_, &[char]) =
         if decimal_comma { (',', &['.', ' ', '\u{a0}', '\u{202f}']) } else { ('.', &[',']) };
-    if text.is_ascii() && !text.contains(',') && !text.contains(marks) {
+    if text.bytes().all(|byte| byte.is_ascii() && byte != b',' && !(decimal_comma && matches!(byte, b'.' | b' '))) {
         return Some(Cow::Borrowed(text));
     }
     let (sign, text) = text.strip_prefix(['-', '\u{2212}']).map_or(("", text), |rest| ("-", rest));

@@ -161,7 +161,10 @@ impl Cells for Column<'_> {
 
     #[inline(always)]
     fn stored(&self, row: usize) -> (&[u8], usize) {
-        let range = self.block.field(self.rows[row] as usize + self.place);
+        let mut range = self.block.field(self.rows[row] as usize + self.place);
+        if self.block.has_quotes {
+            range = self.block.quoted(range.clone()).unwrap_or(range);
+        }
         match self.null {
             Some(null) if self.block.bytes(range.clone()) == null.as_bytes() => (&[], 0),
             _ => (self.block.data.get(range.start..).unwrap_or_default(), range.len()),

@@ -60,7 +60,8 @@ impl Sample {
                 continue;
             }
             for (place, column) in self.columns.iter_mut().enumerate().take(line.fields) {
-                if !column.is_text() {
+                let field = block.field(line.first + place);
+                if !column.is_text() && !column.is_like_the_rest(&block.data[field.start..], field.len()) {
                     let value = block.value(line.first + place);
                     if options.null.as_deref() == Some(value) {
                     } else if options.format == Format::Xlsx && block.quoted(block.field(line.first + place)).is_some()

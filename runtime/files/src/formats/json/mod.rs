@@ -1,5 +1,6 @@
 //! JSON objects as rows: one a line, which can be split, or spread over lines or in an array.
 
+mod flat;
 mod read;
 mod shape;
 mod values;
@@ -11,11 +12,12 @@ use arrow::json::reader::ReaderBuilder;
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 use serde::{Deserialize, Serialize};
 
-use super::text::{BLOCK_BYTES, Extent, Text, TextOptions};
+use super::text::{BLOCK_BYTES, Extent, Text, TextOptions, Window};
 use super::{Decoded, Decoder, Part, Source, Wanted};
 use crate::system::Input;
-use crate::types::distinct_names;
+use crate::types::{distinct_names, field_position, position};
 use crate::{Error, Result, Split};
+use flat::FlatLines;
 use read::Records;
 use shape::Observer;
 use values::Decoders;
@@ -25,8 +27,10 @@ pub(crate) const MAX_RECORD_BYTES: usize = 16 << 20;
 /// How to read one file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Layout {
-    /// Each key that the sample showed, and its column's name. `None` if columns are declared.
-    keys: Option<Vec<(String, String)>>,
+    /// Each key that the sample showed, and its column's name.
+    keys: Vec<(String, String)>,
+    /// The columns come from the sample, and were not declared.
+    inferred: bool,
 }
 
 pub(crate) struct JsonFile {
@@ -62,7 +66,7 @@ impl JsonFile {
             Some(declared) if !is_whole => declared.iter().cloned().collect(),
             _ => found.iter().zip(names).map(|(field, name)| field.as_ref().clone().with_name(name)).collect(),
         };
-        let layout = Arc::new(Layout { keys: declared.is_none().then_some(keys) });
+        let layout = Arc::new(Layout { keys, inferred: declared.is_none() });
         Ok(Self { fields, layout, extent: text.extent(0, has_a_record_a_line(&text)?, rows) })
     }
 }
@@ -89,37 +93,56 @@ impl Source for JsonFile {
     }
 }
 
+/// The library's parser holds every key and value of a batch, wanted or not.
+const MAX_BATCH_ROWS: usize = 4096;
+
 pub(crate) struct JsonDecoder {
+    /// Gone at the first block that it does not take, from where `records` goes on.
+    flat: Option<(FlatLines, Window)>,
     records: Records,
-    batch_bytes: u64,
+    end: u64,
+    block_bytes: usize,
+    wanted: Wanted,
 }
 
 impl JsonDecoder {
     pub fn new(text: Text, options: &TextOptions, layout: &Layout, range: Range<u64>, wanted: Wanted) -> Result<Self> {
+        let start = text.next_line(range.start)?;
         let end = if range.end == u64::MAX { range.end } else { text.next_line(range.end)? };
-        let keys = layout.keys.as_deref().unwrap_or_default();
         let by_key = |field: &FieldRef| {
-            let place = crate::types::position(keys.iter().map(|(_, name)| name.as_str()), field.name());
-            Field::new(place.map_or(field.name(), |place| &keys[place].0), field.data_type().clone(), true)
+            let place = position(layout.keys.iter().map(|(_, name)| name.as_str()), field.name());
+            Field::new(place.map_or(field.name(), |place| &layout.keys[place].0), field.data_type().clone(), true)
         };
-        let schema = Arc::new(Schema::new(wanted.fields.iter().map(by_key).collect::<Fields>()));
-        let sampled_keys = layout.keys.as_ref().map(|keys| keys.iter().map(|(key, _)| key.clone()).collect());
-        let factory = Arc::new(Decoders { sampled_keys });
+        let fields: Fields = wanted.fields.iter().map(by_key).collect();
+        // Keys that differ in letter case are columns of their own, unless a declared one takes both.
+        let place =
+            |key: &str| field_position(&fields, key).filter(|&place| !layout.inferred || fields[place].name() == key);
+        let keys: Vec<(String, Option<usize>)> = layout.keys.iter().map(|(key, _)| (key.clone(), place(key))).collect();
+        let flat = FlatLines::new(&keys, &fields, layout.inferred).zip(Some(text.window(start)?));
+        let (schema, factory) = (Arc::new(Schema::new(fields)), Arc::new(Decoders { keys, inferred: layout.inferred }));
         let batch_rows = wanted.batch_rows.min(MAX_BATCH_ROWS);
         let builder = move || {
             ReaderBuilder::new(schema.clone()).with_batch_size(batch_rows).with_decoder_factory(factory.clone())
         };
-        let records = Records::new(&text, text.next_line(range.start)?..end, options.max_record_bytes, builder)?;
-        Ok(Self { records, batch_bytes: wanted.batch_bytes as u64 })
+        let records = Records::new(&text, start..end, options.max_record_bytes, builder)?;
+        Ok(Self { flat, records, end, block_bytes: BLOCK_BYTES.min(options.max_record_bytes), wanted })
     }
 }
 
-/// The parser holds every key and value of a batch, wanted or not.
-const MAX_BATCH_ROWS: usize = 4096;
-
 impl Decoder for JsonDecoder {
     fn next(&mut self) -> Result<Option<Decoded>> {
-        let batch = self.records.next(self.batch_bytes)?;
+        if let Some((lines, mut window)) = self.flat.take() {
+            let (block, _) =
+                window.peek(self.end.saturating_sub(window.offset).min(self.block_bytes as u64) as usize)?;
+            let whole_lines = memchr::memrchr(b'\n', &block).map(|last| block.slice(..=last));
+            if let Some((decoded, bytes)) = whole_lines.and_then(|block| lines.decode(&block, self.wanted.batch_rows)) {
+                window.advance(bytes);
+                self.flat = Some((lines, window));
+                return Ok(Some(decoded));
+            }
+            self.records.start_at(window);
+        }
+        let batch = self.records.next(self.wanted.batch_bytes as u64)?;
         Ok(batch.map(|batch| Decoded {
             rows: batch.num_rows(),
             columns: batch.columns().iter().cloned().map(Some).collect(),

@@ -46,6 +46,12 @@ impl Records {
         })
     }
 
+    /// Before the first batch, leaves out the records up to `window`.
+    pub fn start_at(&mut self, window: Window) {
+        self.range.start = window.offset;
+        self.window = window;
+    }
+
     pub fn offset(&self) -> u64 {
         self.window.offset
     }

@@ -91,8 +91,9 @@ fn scalar<'a>(tape: &Tape<'a>, element: TapeElement) -> Option<&'a str> {
 
 #[derive(Debug)]
 pub(super) struct Decoders {
-    /// All the keys of a row that the sample showed. `None` if the columns are declared.
-    pub sampled_keys: Option<Vec<String>>,
+    /// The keys of a row that the sample showed, each with its place among the wanted fields.
+    pub keys: Vec<(String, Option<usize>)>,
+    pub inferred: bool,
 }
 
 impl DecoderFactory for Decoders {
@@ -102,13 +103,12 @@ impl DecoderFactory for Decoders {
         field: &FieldRef,
         is_nullable: bool,
     ) -> Result<Option<Box<dyn ArrayDecoder>>, ArrowError> {
-        let inferred = self.sampled_keys.is_some();
+        let inferred = self.inferred;
         Ok(Some(match field.data_type() {
             DataType::Utf8View => Box::new(Strings),
             DataType::Struct(fields) => {
                 let is_row = !is_nullable && field.name().is_empty();
-                let unwanted = self.sampled_keys.iter().flatten().filter(|_| is_row);
-                let places = unwanted.map(|key| (key.clone(), field_position(fields, key))).collect();
+                let places = self.keys.iter().filter(|_| is_row).cloned().collect();
                 let children =
                     fields.iter().map(|child| context.make_decoder(child, true)).collect::<Result<_, _>>()?;
                 Box::new(Objects { fields: fields.clone(), children, places, order: Vec::new(), is_row, inferred })

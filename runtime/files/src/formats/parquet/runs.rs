@@ -4,6 +4,7 @@ use std::mem::MaybeUninit;
 
 use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::NullBuffer;
+use arrow::datatypes::ArrowNativeType;
 use bytes::{Buf, Bytes};
 use parquet::errors::Result;
 
@@ -84,11 +85,20 @@ impl Keys {
     }
 
     /// Appends the dictionary's entries for the next `count` keys.
-    pub fn look_up<T: Copy>(&mut self, count: usize, dictionary: &[T], values: &mut Vec<T>) -> Result<()> {
+    pub fn look_up<T: ArrowNativeType>(&mut self, count: usize, dictionary: &[T], values: &mut Vec<T>) -> Result<()> {
         let mut block = [MaybeUninit::uninit(); BLOCK_KEYS];
         for done in (0..count).step_by(BLOCK_KEYS) {
             let keys = &mut block[..BLOCK_KEYS.min(count - done)];
             self.fill(keys, dictionary.len())?;
+            #[cfg(target_arch = "x86_64")]
+            let keys = match size_of::<T>() == 4
+                && dictionary.len() <= avx2::MAX_ENTRIES
+                && is_x86_feature_detected!("avx2")
+            {
+                // SAFETY: the processor has AVX2, values are four bytes, and `fill` has written every key.
+                true => unsafe { avx2::look_up(keys, dictionary, values) },
+                false => keys,
+            };
             // SAFETY: `fill` has written every key and checked it against the dictionary's length.
             values.extend(keys.iter().map(|key| unsafe { *dictionary.get_unchecked(key.assume_init() as usize) }));
         }
@@ -172,6 +182,41 @@ mod avx2 {
 
     /// With up to seven bits before it, a key this wide still lies within four bytes.
     pub const MAX_WIDTH: usize = 25;
+
+    /// So many four-byte entries fit in two registers.
+    pub const MAX_ENTRIES: usize = 16;
+
+    /// Appends the entries for eight keys a step, and returns the keys left over.
+    ///
+    /// # Safety
+    /// `T` is four plain bytes, and the keys are initialised.
+    #[target_feature(enable = "avx2")]
+    pub unsafe fn look_up<'a, T: Copy + Default>(
+        keys: &'a [MaybeUninit<u32>],
+        dictionary: &[T],
+        values: &mut Vec<T>,
+    ) -> &'a [MaybeUninit<u32>] {
+        let mut entries = [T::default(); MAX_ENTRIES];
+        entries[..dictionary.len()].copy_from_slice(dictionary);
+        let (steps, rest) = keys.as_chunks::<8>();
+        values.reserve(keys.len());
+        // SAFETY: each load and store is of eight values that are there or have been reserved.
+        unsafe {
+            let (low, high) = (_mm256_loadu_ps(entries.as_ptr().cast()), _mm256_loadu_ps(entries[8..].as_ptr().cast()));
+            for (step, out) in steps.iter().zip(values.spare_capacity_mut().as_chunks_mut::<8>().0) {
+                let keys = _mm256_loadu_si256(step.as_ptr().cast());
+                let is_high = _mm256_castsi256_ps(_mm256_slli_epi32::<28>(keys));
+                let found = _mm256_blendv_ps(
+                    _mm256_permutevar8x32_ps(low, keys),
+                    _mm256_permutevar8x32_ps(high, keys),
+                    is_high,
+                );
+                _mm256_storeu_ps(out.as_mut_ptr().cast(), found);
+            }
+            values.set_len(values.len() + 8 * steps.len());
+        }
+        rest
+    }
 
     /// Unpacks eight keys a step, as far as that stays within `data`. Returns how many it did,
     /// and the highest.

@@ -48,7 +48,19 @@ fn split_strings(page: &mut Bytes, count: usize, views: &mut Vec<u128>, buffers:
     views.reserve(count);
     let buffer = buffers.len() as u32;
     let (mut at, mut longest) = (0, 0);
-    for slot in &mut views.spare_capacity_mut()[..count] {
+    let mut slots = &mut views.spare_capacity_mut()[..count];
+    // Codes and ids share one length. Expecting it spares each step the wait for a load.
+    if let Some(&stored) = data.first_chunk::<4>() {
+        let length = u32::from_le_bytes(stored) as usize;
+        let alike = data.chunks_exact(4 + length).take_while(|entry| entry[..4] == stored);
+        let mut done = 0;
+        for (slot, _) in slots.iter_mut().zip(alike) {
+            slot.write(view(data, at + 4, length, buffer));
+            (at, done, longest) = (at + 4 + length, done + 1, length);
+        }
+        slots = &mut slots[done..];
+    }
+    for slot in slots {
         let length = data.get(at..).and_then(<[u8]>::first_chunk).ok_or_else(cut_short)?;
         let (start, length) = (at + 4, u32::from_le_bytes(*length) as usize);
         at = start + length;
@@ -58,7 +70,7 @@ fn split_strings(page: &mut Bytes, count: usize, views: &mut Vec<u128>, buffers:
         slot.write(view(data, start, length, buffer));
         longest = longest.max(length);
     }
-    // SAFETY: the loop has written `count` views.
+    // SAFETY: the loops have written `count` views.
     unsafe { views.set_len(views.len() + count) };
 
     if longest < 128 {
