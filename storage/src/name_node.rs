@@ -215,7 +215,8 @@ impl name_node_server::NameNode for Service {
         let user: User = call.extensions_mut().remove().expect("the interceptor names the user");
         Ok(Response::new(match call.get_ref().message() {
             Err(error) => reply::<()>(Err(error)),
-            Ok(Request::Run(id, command)) => {
+            Ok(Request::Run(id, other, command)) => {
+                let user = other.filter(|_| user.is_admin).unwrap_or(user);
                 let outcome = self.submit(entry(user, Some(id), command)).await;
                 reply(outcome.unwrap_or_else(|_| Err(stopping())))
             }

@@ -73,7 +73,7 @@ pub struct Tokens {
 }
 
 impl Tokens {
-    pub(crate) fn user(&self, token: &str) -> Result<User> {
+    pub fn user(&self, token: &str) -> Result<User> {
         if same_token(token, &self.admin) {
             return Ok(User::admin());
         }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::ids::{BlockId, ClusterId, LeaseId, LogIndex, NodeId, PinId, RequestId};
-use crate::names::{Block, Command, Query};
+use crate::names::{Block, Command, Query, User};
 use crate::settings::Settings;
 
 /// A call to the name node, with the type of its reply.
@@ -14,8 +14,8 @@ use crate::settings::Settings;
 pub(crate) enum Request {
     /// [`Welcome`]
     Hello,
-    /// `()`
-    Run(RequestId, Command),
+    /// `()`. An administrator may name the user that it acts for.
+    Run(RequestId, Option<User>, Command),
     /// [`Answer`](crate::names::Answer)
     Query(Query),
     /// The [`LogIndex`] that is pinned.

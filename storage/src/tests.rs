@@ -195,6 +195,12 @@ fn every_call_needs_a_token_and_a_write_its_own_lease() {
     let file = put(&guest, "/mine", b"text").unwrap();
     assert_eq!(read(&guest, &file).unwrap(), b"text");
     assert_eq!(admin.status(&path("/mine")).unwrap().unwrap().node.owner, "guest");
+    let remove = |at| Command::Remove { paths: vec![path(at)], recursive: false };
+    put(&admin, "/admins", b"").unwrap();
+    let as_guest = admin.acting_for(names::User { name: "guest".into(), is_admin: false });
+    for store in [as_guest, guest.acting_for(names::User::admin())] {
+        assert!(matches!(store.run(remove("/admins")), Err(Error::Denied(_))));
+    }
     let theirs = admin.lease(&path("/theirs"), false).unwrap();
     assert!(matches!(write(&guest, &theirs, b"text"), Err(Error::Denied(_))));
 

@@ -17,7 +17,7 @@ use crate::disk::{self, Disk, Replica};
 use crate::error::{Error, Result};
 use crate::format;
 use crate::ids::{BlockId, LeaseId, LogIndex, NodeId, PinId};
-use crate::names::{Answer, Block, Command, Names, Query, Sharing};
+use crate::names::{Answer, Block, Command, Names, Query, Sharing, User};
 use crate::protocol::{Address, NodeStatus};
 use crate::settings::Settings;
 
@@ -120,9 +120,9 @@ impl Backend for Embedded {
         &self.settings
     }
 
-    fn run(&self, command: Command) -> Result<()> {
+    fn run(&self, user: Option<User>, command: Command) -> Result<()> {
         let may_free = !matches!(command, Command::OpenLease { .. } | Command::Reserve { .. });
-        self.names.run(command)?;
+        self.names.run_as(user.unwrap_or_else(User::admin), command)?;
         if may_free {
             self.collect();
         }

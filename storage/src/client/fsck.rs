@@ -60,7 +60,7 @@ impl Store {
     }
 
     fn check(&self, parts: &[Part<'_>], live: &[NodeStatus], problems: &mut Vec<String>) -> Result<()> {
-        let located = self.0.locate(parts.iter().map(|part| part.block.id).collect())?;
+        let located = self.backend.locate(parts.iter().map(|part| part.block.id).collect())?;
         let mut by_node: BTreeMap<&Address, Vec<usize>> = BTreeMap::new();
         for (index, addresses) in located.iter().enumerate() {
             let is_live = |address: &&Address| live.iter().any(|node| node.address == **address);
@@ -69,7 +69,7 @@ impl Store {
         let mut verdicts = vec![Vec::new(); parts.len()];
         thread::scope(|threads| {
             let verify = |(address, indexes): (_, Vec<usize>)| {
-                let one = move |index: usize| (index, self.0.verify(address, parts[index].block));
+                let one = move |index: usize| (index, self.backend.verify(address, parts[index].block));
                 threads.spawn(move || indexes.into_iter().map(one).collect::<Vec<_>>())
             };
             for node in by_node.into_iter().map(verify).collect::<Vec<_>>() {

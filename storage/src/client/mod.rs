@@ -20,14 +20,18 @@ pub use self::write::{Cut, FileWriter, Lease, Ticket};
 use crate::disk::Replica;
 use crate::error::{Error, Result};
 use crate::ids::{BlockId, LeaseId};
-use crate::names::{Answer, Block, Command, Query, Status, Table, TableSnapshot};
+use crate::names::{Answer, Block, Command, Query, Status, Table, TableSnapshot, User};
 use crate::path::StorePath;
 use crate::protocol::{Address, NodeStatus};
 use crate::settings::Settings;
 
 /// A handle on a store. Cheap to clone.
 #[derive(Clone)]
-pub struct Store(Arc<dyn Backend>);
+pub struct Store {
+    backend: Arc<dyn Backend>,
+    /// On whose behalf commands are given, if not the token's owner.
+    user: Option<User>,
+}
 
 /// While it lives, any file listed after it was taken stays readable, even if removed.
 pub struct Pin {
@@ -40,7 +44,7 @@ type Hold = Box<dyn Any + Send + Sync>;
 /// What differs between calls within a process and calls over the network.
 trait Backend: Send + Sync {
     fn settings(&self) -> &Settings;
-    fn run(&self, command: Command) -> Result<()>;
+    fn run(&self, user: Option<User>, command: Command) -> Result<()>;
     fn query(&self, query: Query) -> Result<Answer>;
     fn pin(self: Arc<Self>) -> Result<Hold>;
     /// Taken before the lease is opened and dropped after it has ended.
@@ -60,7 +64,7 @@ trait Backend: Send + Sync {
 impl Store {
     /// The store in a data directory, made if there is none. Many processes may have it open.
     pub fn embedded(data_dir: &Path) -> Result<Store> {
-        Ok(Store(Arc::new(embedded::Embedded::open(&data_dir.join(embedded::FOLDER))?)))
+        Ok(Store { backend: Arc::new(embedded::Embedded::open(&data_dir.join(embedded::FOLDER))?), user: None })
     }
 
     pub fn exists_in(data_dir: &Path) -> bool {
@@ -70,25 +74,30 @@ impl Store {
     /// `beside` is the directory of a data node on this machine, whose blocks are then read
     /// straight from disk and which gets the first replica of what is written.
     pub fn connect(masters: &[String], token: &str, beside: Option<&Path>) -> Result<Store> {
-        Ok(Store(Arc::new(remote::Remote::connect(masters, token, beside)?)))
+        Ok(Store { backend: Arc::new(remote::Remote::connect(masters, token, beside)?), user: None })
+    }
+
+    /// The same store with only the rights of `user`. Only an administrator may act for another.
+    pub fn acting_for(&self, user: User) -> Store {
+        Store { backend: self.backend.clone(), user: Some(user) }
     }
 
     pub fn settings(&self) -> &Settings {
-        self.0.settings()
+        self.backend.settings()
     }
 
     /// Returns once the command is durable.
     pub fn run(&self, command: Command) -> Result<()> {
-        self.0.run(command)
+        self.backend.run(self.user.clone(), command)
     }
 
     pub fn pin(&self) -> Result<Pin> {
-        Ok(Pin { _hold: self.0.clone().pin()? })
+        Ok(Pin { _hold: self.backend.clone().pin()? })
     }
 
     /// `path` itself, then what lies up to `levels` below it, parents first and in name order.
     pub fn list(&self, path: &StorePath, levels: u32) -> Result<Vec<Status>> {
-        match self.0.query(Query::List { path: path.clone(), levels })? {
+        match self.backend.query(Query::List { path: path.clone(), levels })? {
             Answer::Listing(listing) => Ok(listing),
             _ => Err(wrong_answer()),
         }
@@ -103,7 +112,7 @@ impl Store {
 
     /// A listing for each match. Having none is an error.
     pub fn glob(&self, pattern: &StorePath, levels: u32) -> Result<Vec<Vec<Status>>> {
-        match self.0.query(Query::Glob { pattern: pattern.clone(), levels })? {
+        match self.backend.query(Query::Glob { pattern: pattern.clone(), levels })? {
             Answer::Listings(all) if all.is_empty() => Err(Error::NotFound(pattern.clone())),
             Answer::Listings(all) => Ok(all),
             _ => Err(wrong_answer()),
@@ -111,21 +120,26 @@ impl Store {
     }
 
     pub fn table(&self, name: &str) -> Result<Option<TableSnapshot>> {
-        match self.0.query(Query::Table { name: name.into() })? {
+        match self.backend.query(Query::Table { name: name.into() })? {
             Answer::Table(table) => Ok(table),
             _ => Err(wrong_answer()),
         }
     }
 
     pub fn tables(&self) -> Result<Vec<Table>> {
-        match self.0.query(Query::Tables)? {
+        match self.backend.query(Query::Tables)? {
             Answer::Tables(tables) => Ok(tables),
             _ => Err(wrong_answer()),
         }
     }
 
+    /// For each block, the data nodes that have it, best first.
+    pub fn locate(&self, blocks: Vec<BlockId>) -> Result<Vec<Vec<Address>>> {
+        self.backend.locate(blocks)
+    }
+
     pub fn nodes(&self) -> Result<Vec<NodeStatus>> {
-        self.0.nodes()
+        self.backend.nodes()
     }
 }
 

@@ -119,7 +119,7 @@ impl FileReader {
         let index = self.blocks.partition_point(|(start, _)| *start <= range.start) - 1;
         let (offset, block) = self.blocks[index];
         let (start, end) = (range.start - offset, (range.end - offset).min(block.len));
-        let backend = &self.store.0;
+        let backend = &self.store.backend;
         let read = |source: Source| {
             let piece = match &source {
                 Source::Disk(replica) => replica.read(start..end.min(start.saturating_add(local_step))),

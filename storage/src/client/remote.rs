@@ -16,7 +16,7 @@ use crate::data_node::node_id;
 use crate::disk::{Disk, Replica};
 use crate::error::{Error, Result};
 use crate::ids::{BlockId, LeaseId, LogIndex, NodeId, PinId, RequestId};
-use crate::names::{Answer, Block, Command, Query};
+use crate::names::{Answer, Block, Command, Query, User};
 use crate::net::{FRAME_BYTES, Frame, Peers, lock};
 use crate::protocol::{Address, NodeStatus, Placement, ReadRequest, Request, Welcome};
 use crate::settings::Settings;
@@ -144,8 +144,8 @@ impl Backend for Remote {
         &self.settings
     }
 
-    fn run(&self, command: Command) -> Result<()> {
-        self.link.insist(&Request::Run(RequestId::fresh(), command)).map_err(|error| match error {
+    fn run(&self, user: Option<User>, command: Command) -> Result<()> {
+        self.link.insist(&Request::Run(RequestId::fresh(), user, command)).map_err(|error| match error {
             Error::Unavailable(reason) => Error::Unavailable(format!(
                 "{reason}\nhint: the change was made whole or not at all; look once the master is back"
             )),
@@ -170,7 +170,7 @@ impl Backend for Remote {
     }
 
     fn abandon(&self, lease: LeaseId) {
-        let _ = self.link.ask::<()>(&Request::Run(RequestId::fresh(), Command::Abandon { lease }));
+        let _ = self.link.ask::<()>(&Request::Run(RequestId::fresh(), None, Command::Abandon { lease }));
     }
 
     fn write_block(&self, id: BlockId, data: Bytes, replication: u8) -> Result<()> {

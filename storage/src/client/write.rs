@@ -52,12 +52,12 @@ pub struct FileWriter {
 impl Store {
     /// Starts a write to `target` or below it. One that `replaces` may use the space of what is there.
     pub fn lease(&self, target: &StorePath, replaces: bool) -> Result<Lease> {
-        let Answer::IsLimited(is_limited) = self.0.query(Query::IsLimited { path: target.clone() })? else {
+        let Answer::IsLimited(is_limited) = self.backend.query(Query::IsLimited { path: target.clone() })? else {
             return Err(wrong_answer());
         };
         loop {
             let lease = LeaseId::fresh();
-            let hold = self.0.clone().hold_lease(lease)?;
+            let hold = self.backend.clone().hold_lease(lease)?;
             match self.run(Command::OpenLease { lease, target: target.clone(), replaces }) {
                 Err(Error::Exists(_)) => continue,
                 opened => opened.map_err(|error| error.writing(target))?,
@@ -100,7 +100,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         if self.is_open {
-            self.store.0.abandon(self.id());
+            self.store.backend.abandon(self.id());
         }
     }
 }
@@ -147,7 +147,7 @@ impl FileWriter {
         }
         let id = BlockId { lease, serial: rand::random() };
         let data = bytes::Bytes::from(std::mem::take(&mut self.buffer));
-        let stored = self.store.0.write_block(id, data.slice(..len), replication);
+        let stored = self.store.backend.write_block(id, data.slice(..len), replication);
         self.buffer = data.into();
         stored.map_err(|error| error.writing(&self.ticket.target))?;
         self.buffer.drain(..len);

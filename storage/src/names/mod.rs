@@ -92,7 +92,11 @@ impl Names {
 
     /// Applies one command now, as the administrator.
     pub(crate) fn run(&self, command: Command) -> Result<()> {
-        let entry = Entry { at_ms: wall_clock_ms(), user: User::admin(), request: None, command };
+        self.run_as(User::admin(), command)
+    }
+
+    pub(crate) fn run_as(&self, user: User, command: Command) -> Result<()> {
+        let entry = Entry { at_ms: wall_clock_ms(), user, request: None, command };
         self.apply(&[entry])?.outcomes.into_iter().collect()
     }
 

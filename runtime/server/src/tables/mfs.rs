@@ -5,11 +5,11 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use mapfold_files::{FileInfo, FileSystem, NewFile, OpenFile, is_hidden};
+use mapfold_files::{FileInfo, FileSystem, NewFile, OpenFile, Split, is_hidden};
 use mapfold_storage::names::{Block, FileData, Output};
-use mapfold_storage::{Cut, Error, FileReader, FileWriter, StorePath};
+use mapfold_storage::{BlockId, Cut, Error, FileReader, FileWriter, StorePath};
 
-use super::{LazyStore, file_error};
+use super::{LazyStore, Storage, file_error};
 
 pub(super) const SCHEME: &str = "mfs";
 
@@ -33,6 +33,42 @@ fn store_path(location: &str) -> io::Result<StorePath> {
 
 fn failed(error: Error) -> io::Error {
     file_error(error).into()
+}
+
+impl Storage {
+    /// For each split, the URLs of the data nodes that hold the block with its middle byte. There are
+    /// none for a local file, in an embedded store, or if the name node cannot say.
+    pub fn locate(&self, splits: &[Split]) -> Vec<Vec<String>> {
+        let mut placed = vec![Vec::new(); splits.len()];
+        // The file of the previous split, and where each of its blocks ends.
+        let mut known: Option<(&FileInfo, Vec<(u64, BlockId)>)> = None;
+        let (mut numbers, mut blocks) = (Vec::new(), Vec::new());
+        for (number, split) in splits.iter().enumerate().filter(|(_, split)| !split.file().handle.is_empty()) {
+            known.take_if(|(file, _)| (&file.path, file.version) != (&split.file().path, split.file().version));
+            let (_, ends) = known.get_or_insert_with(|| (split.file(), block_ends(split.file())));
+            let middle = split.range().start.midpoint(split.range().end);
+            if let Some((_, block)) = ends.get(ends.partition_point(|(end, _)| *end <= middle)) {
+                numbers.push(number);
+                blocks.push(*block);
+            }
+        }
+        if self.store.data_dir.is_none() && !blocks.is_empty() {
+            let found = self.store.get().and_then(|store| store.locate(blocks)).unwrap_or_default();
+            for (number, nodes) in numbers.into_iter().zip(found) {
+                placed[number] = nodes.into_iter().map(|node| node.url).collect();
+            }
+        }
+        placed
+    }
+}
+
+fn block_ends(file: &FileInfo) -> Vec<(u64, BlockId)> {
+    let mut end = 0;
+    let place = |block: Block| {
+        end += block.len;
+        (end, block.id)
+    };
+    postcard::from_bytes::<Vec<Block>>(&file.handle).into_iter().flatten().map(place).collect()
 }
 
 impl FileSystem for LazyStore {

@@ -24,9 +24,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use arrow::array::RecordBatch;
-use mapfold_files::Files;
+use mapfold_files::{FileSystem, Files};
 use mapfold_sql::{Query, Settings, SqlError, Statement};
 use mapfold_storage::Store;
+use mapfold_storage::names::User;
 
 pub use self::scope::Scope;
 use self::temporary::Temporary;
@@ -39,19 +40,26 @@ pub type Run<'a, E> = &'a mut dyn FnMut(Query, Option<(String, Vec<u8>)>) -> Res
 
 /// The block store, as tasks and sessions use it.
 pub struct Storage {
-    store: Arc<LazyStore>,
+    store: LazyStore,
     files: Files,
 }
 
+#[derive(Clone)]
 struct LazyStore {
-    data_dir: PathBuf,
-    opened: Mutex<Option<Store>>,
+    /// `None` for a cluster's store, which is open from the start.
+    data_dir: Option<PathBuf>,
+    opened: Arc<Mutex<Option<Store>>>,
+    user: User,
 }
+
+/// Gives the rows of `system.NAME`.
+pub type SystemTables = Arc<dyn Fn(&str) -> Option<RecordBatch> + Send + Sync>;
 
 /// A session's tables: those of the store, and its own temporary ones.
 pub struct Tables {
     storage: Arc<Storage>,
     temporary: Arc<Mutex<Temporary>>,
+    system: SystemTables,
 }
 
 #[derive(Debug)]
@@ -64,9 +72,30 @@ pub enum Outcome {
 
 impl Storage {
     pub fn embedded(data_dir: PathBuf) -> Arc<Storage> {
-        let store = Arc::new(LazyStore { data_dir, opened: Mutex::default() });
-        let files = Files::default().with_system(mfs::SCHEME, store.clone());
-        Arc::new(Storage { store, files })
+        Storage::new(
+            LazyStore { data_dir: Some(data_dir), opened: Arc::default(), user: User::admin() },
+            Files::default(),
+        )
+    }
+
+    /// On a cluster's store, with `local` for the paths that have no scheme.
+    pub fn on(store: Store, local: Arc<dyn FileSystem>) -> Arc<Storage> {
+        let store = LazyStore { data_dir: None, opened: Arc::new(Mutex::new(Some(store))), user: User::admin() };
+        Storage::new(store, Files::default()).confined(local)
+    }
+
+    /// The same store, with `local` for the paths that have no scheme.
+    pub fn confined(&self, local: Arc<dyn FileSystem>) -> Arc<Storage> {
+        Storage::new(self.store.clone(), self.files().with_system("file", local))
+    }
+
+    /// The same store and files, with only the rights of `user` over tables and `mfs://`.
+    pub fn acting_for(&self, user: User) -> Arc<Storage> {
+        Storage::new(LazyStore { user, ..self.store.clone() }, self.files())
+    }
+
+    fn new(store: LazyStore, files: Files) -> Arc<Storage> {
+        Arc::new(Storage { files: files.with_system(mfs::SCHEME, Arc::new(store.clone())), store })
     }
 
     /// Local files and `mfs://`.
@@ -78,25 +107,34 @@ impl Storage {
 impl LazyStore {
     fn get(&self) -> mapfold_storage::Result<Store> {
         let mut opened = lock(&self.opened);
-        match &*opened {
-            Some(store) => Ok(store.clone()),
-            None => Ok(opened.insert(Store::embedded(&self.data_dir)?).clone()),
+        if let (None, Some(data_dir)) = (&*opened, &self.data_dir) {
+            *opened = Some(Store::embedded(data_dir)?);
         }
+        Ok(opened.as_ref().expect("a cluster's store is open").acting_for(self.user.clone()))
     }
 
     /// For questions, which are no reason to make a store.
     fn existing(&self) -> Result<Option<Store>> {
-        Store::exists_in(&self.data_dir).then(|| self.get()).transpose().map_err(refused)
+        self.data_dir.as_deref().is_none_or(Store::exists_in).then(|| self.get()).transpose().map_err(refused)
     }
 }
 
 impl Tables {
     pub fn new(storage: Arc<Storage>) -> Tables {
-        Tables { storage, temporary: Arc::default() }
+        Tables { storage, temporary: Arc::default(), system: Arc::new(|_| None) }
+    }
+
+    pub fn with_system(self, system: SystemTables) -> Tables {
+        Tables { system, ..self }
+    }
+
+    /// As the session's user may use them.
+    pub fn files(&self) -> Files {
+        self.storage.files()
     }
 
     pub fn scope(&self, settings: &Settings) -> Scope {
-        Scope::new(self.storage.clone(), self.temporary.clone(), settings.clone())
+        Scope::new(self, settings.clone())
     }
 }
 

@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 use datafusion_expr::TableSource;
 use mapfold_files::Dataset;
 use mapfold_sql::{Catalog, Options, Relation, Settings, SqlError, TableName};
-use mapfold_stages::FileTable;
+use mapfold_stages::{FileTable, MemoryTable};
 use mapfold_storage::names::{Command, Table, TableFile, TableSnapshot};
 use mapfold_storage::{Lease, LeaseId, Pin, Store};
 
@@ -15,12 +15,13 @@ use super::definition::{Columns, Definition, FILE_COLUMN, Layout, decode};
 use super::information::Information;
 use super::resolve::StoredSource;
 use super::temporary::{Kept, Temporary};
-use super::{Result, Storage, lock, mfs, refused, unreadable};
+use super::{Result, Storage, SystemTables, Tables, lock, mfs, refused, unreadable};
 
 /// Keep it until the statement's job has ended: it keeps the files that the job reads.
 pub struct Scope {
     pub(super) storage: Arc<Storage>,
     temporary: Arc<Mutex<Temporary>>,
+    system: SystemTables,
     pub(super) settings: Settings,
     pin: Mutex<Option<Pin>>,
     /// By lower-case name.
@@ -57,8 +58,9 @@ pub(super) fn plain(name: &TableName) -> Result<&str> {
 }
 
 impl Scope {
-    pub(super) fn new(storage: Arc<Storage>, temporary: Arc<Mutex<Temporary>>, settings: Settings) -> Scope {
-        Scope { storage, temporary, settings, pin: Mutex::default(), seen: Mutex::default() }
+    pub(super) fn new(tables: &Tables, settings: Settings) -> Scope {
+        let (storage, temporary, system) = (tables.storage.clone(), tables.temporary.clone(), tables.system.clone());
+        Scope { storage, temporary, system, settings, pin: Mutex::default(), seen: Mutex::default() }
     }
 
     /// A temporary table hides a stored one of the same name.
@@ -149,6 +151,10 @@ impl Catalog for Scope {
             None => {}
             Some("information_schema") => {
                 return Ok(Information::named(&name.name).map(|table| Relation::Table(Arc::new(table))));
+            }
+            Some("system") => {
+                let rows = (self.system)(&name.name.to_lowercase());
+                return Ok(rows.map(|rows| Relation::Table(Arc::new(MemoryTable(rows)))));
             }
             Some(_) => return Ok(None),
         }
