@@ -9,14 +9,23 @@ use datafusion_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 type Table<T> = LazyLock<HashMap<String, Arc<T>>>;
 
 /// The starts of the names of library functions that speak of the library, or need its optimiser.
-const UNUSED: [&str; 8] = ["arrow_", "cast_to_type", "try_cast_to_type", "file_row_index", "input_file_name", "union_", "version", "with_metadata"];
+const UNUSED: [&str; 8] = [
+    "arrow_",
+    "cast_to_type",
+    "try_cast_to_type",
+    "file_row_index",
+    "input_file_name",
+    "union_",
+    "version",
+    "with_metadata",
+];
 
 static SCALARS: Table<ScalarUDF> = LazyLock::new(|| {
     let functions = datafusion_functions::all_default_functions()
         .into_iter()
         .chain(datafusion_functions_nested::all_default_nested_functions())
         .filter(|function| !UNUSED.iter().any(|start| function.name().starts_with(start)))
-.chain(crate::scalars::all());
+        .chain(crate::scalars::all());
     by_name(functions, |f| (f.name(), f.aliases()))
 });
 

@@ -7,14 +7,13 @@ mod single;
 mod sum;
 mod values;
 
-
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion_common::{Result, ScalarValue,  plan_datafusion_err};
+use datafusion_common::{Result, ScalarValue, plan_datafusion_err};
 use datafusion_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion_expr::utils::AggregateOrderSensitivity;
 use datafusion_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature, Volatility};
@@ -95,7 +94,6 @@ impl Aggregate {
     }
 
     fn grouped(&self, args: &AccumulatorArgs) -> Result<Grouped> {
-        
         let constant = args.exprs.last().and_then(|expr| expr.downcast_ref::<Literal>());
         self.start(args.expr_fields, &args.return_field, constant.map(|literal| literal.value().clone()))
     }
@@ -144,7 +142,9 @@ impl AggregateUDFImpl for Aggregate {
         Ok(columns.iter().enumerate().map(field).collect())
     }
 
-    fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool { !args.is_distinct }
+    fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
+        !args.is_distinct
+    }
 
     fn create_groups_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
         Ok(Box::new(self.grouped(&args)?))
@@ -234,4 +234,3 @@ impl GroupsAccumulator for Grouped {
         self.states.bytes()
     }
 }
-

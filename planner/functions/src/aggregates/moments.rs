@@ -22,6 +22,7 @@ pub(super) fn functions() -> Vec<Aggregate> {
         Aggregate::new("stddev_pop", one, |_| states::<1>(|m| m.spread(0, 0.0).map(f64::sqrt))),
         Aggregate::new("covar_samp", two, |_| states::<2>(|m| m.covariance(1.0))),
         Aggregate::new("covar_pop", two, |_| states::<2>(|m| m.covariance(0.0))),
+        Aggregate::new("regr_slope", two, |_| states::<2>(|m| Some(m.covariance(0.0)? / m.spread(1, 0.0)?))),
         Aggregate::new("corr", two, |_| {
             states::<2>(|m| Some(m.covariance(0.0)? / (m.spread(0, 0.0)?.sqrt() * m.spread(1, 0.0)?.sqrt())))
         }),

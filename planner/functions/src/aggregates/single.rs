@@ -42,7 +42,8 @@ impl Accumulator for Single {
         let is_new = |seen: &mut HashSet<_>, row| {
             Ok(Some(seen.insert(args.iter().map(|arg| ScalarValue::try_from_array(arg, row)).collect::<Result<_>>()?)))
         };
-        let new = self.seen.as_mut().map(|seen| (0..rows).map(|row| is_new(seen, row)).collect::<Result<BooleanArray>>());
+        let new =
+            self.seen.as_mut().map(|seen| (0..rows).map(|row| is_new(seen, row)).collect::<Result<BooleanArray>>());
         self.group.update_batch(args, &vec![0; rows], new.transpose()?.as_ref(), 1)
     }
 

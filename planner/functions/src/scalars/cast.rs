@@ -78,6 +78,15 @@ impl Caster<'_> {
             (Null, _) => new_null_array(to, array.len()),
             _ if from.is_string() && (to.is_string() || to.is_binary()) => cast(array, to)?,
             (Utf8 | LargeUtf8, _) => through(&Utf8View)?,
+            (Utf8View, Float32) => through(&Float64)?,
+            (Utf8View, Float64) => {
+                let positive_nan = |v: f64| if v.is_nan() { f64::NAN } else { v };
+                Arc::new(
+                    self.parse(array.as_string_view(), to)?
+                        .as_primitive::<Float64Type>()
+                        .unary::<_, Float64Type>(positive_nan),
+                )
+            }
             (Utf8View, _) => self.parse(array.as_string_view(), to)?,
             _ if to.is_string() => cast(&text::of(array, self.call.zone()?)?, to)?,
             (Boolean, Decimal128(..)) => through(&Int8)?,

@@ -1,13 +1,13 @@
-//! Functions of numbers. Exact types stay exact, and a value outside a function's domain is an
-//! error.
+//! Functions of numbers. Exact types stay exact.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, ArrowNativeTypeOp, AsArray, Float64Array, downcast_integer};
+use arrow::array::{ArrayRef, ArrowNativeTypeOp, AsArray, Float64Array, Int64Array, downcast_integer};
 use arrow::compute::kernels::numeric;
-use arrow::compute::{binary, cast};
+use arrow::compute::{binary, cast, try_binary};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Float32Type, Float64Type, Int8Type, Int64Type};
-use datafusion_common::{Result, exec_datafusion_err, internal_err};
+use arrow::error::ArrowError;
+use datafusion_common::{Result, internal_err};
 
 use super::arithmetic::overflow;
 use super::{Call, Function, Types, takes};
@@ -16,6 +16,7 @@ use crate::types::{INTERVAL, MAX_DIGITS};
 pub(super) fn functions() -> Vec<Function> {
     use DataType::{Float64, Int8, Int64};
     let real = |t: &[DataType]| takes(t, &[Float64], 0, Float64);
+    let integers = |t: &[DataType]| takes(t, &[Int64, Int64], 0, Int64);
     vec![
         Function::new("negate", negatable, |call| signed(call, true)),
         Function::new("abs", same_number, |call| signed(call, false)),
@@ -31,12 +32,19 @@ pub(super) fn functions() -> Vec<Function> {
             },
         ),
         Function::new("round", |t| takes(t, &[Float64, Int64], 0, Float64), round),
-        Function::new("sqrt", real, |call| within(call, "square root", |v| v < 0.0, f64::sqrt)),
-        Function::new("ln", real, |call| within(call, "logarithm", |v| v <= 0.0, f64::ln)),
-        Function::new("log10", real, |call| within(call, "logarithm", |v| v <= 0.0, f64::log10)),
-        Function::new("log2", real, |call| within(call, "logarithm", |v| v <= 0.0, f64::log2)),
-        Function::new("asin", real, |call| within(call, "arcsine", |v| v.abs() > 1.0, f64::asin)),
-        Function::new("acos", real, |call| within(call, "arccosine", |v| v.abs() > 1.0, f64::acos)),
+        Function::new("sqrt", real, |call| real_function(call, f64::sqrt)),
+        Function::new("ln", real, |call| real_function(call, f64::ln)),
+        Function::new("log10", real, |call| real_function(call, f64::log10)),
+        Function::new("log2", real, |call| real_function(call, f64::log2)),
+        Function::new("asin", real, |call| real_function(call, f64::asin)),
+        Function::new("acos", real, |call| real_function(call, f64::acos)),
+        Function::new("sin", real, |call| real_function(call, f64::sin)),
+        Function::new("cos", real, |call| real_function(call, f64::cos)),
+        Function::new("tan", real, |call| real_function(call, f64::tan)),
+        Function::new("shift_left", integers, |call| {
+            shift(call, |v, n| Some(v.unbounded_shl(n)).filter(|r| r.unbounded_shr(n) == v))
+        }),
+        Function::new("shift_right", integers, |call| shift(call, |v, n| Some(v.unbounded_shr(n)))),
         Function::new("power", |t| takes(t, &[Float64, Float64], 0, Float64), power),
     ]
 }
@@ -128,16 +136,26 @@ fn round(call: &Call) -> Result<ArrayRef> {
 
 /// A product that only reached a half by being rounded itself is nearer to the lower number.
 fn rounded_product(value: f64, unit: f64) -> f64 {
-let product = value * unit;
-let fell_short = product.fract().abs() == 0.5 && value.abs().mul_add(unit, -product.abs()) < 0.0;
-if fell_short { product.trunc() } else { product.round() }
+    let product = value * unit;
+    let fell_short = product.fract().abs() == 0.5 && value.abs().mul_add(unit, -product.abs()) < 0.0;
+    if fell_short { product.trunc() } else { product.round() }
 }
 
-fn within(call: &Call, what: &str, outside: impl Fn(f64) -> bool, function: impl Fn(f64) -> f64) -> Result<ArrayRef> {
-    Ok(Arc::new(floats(call).try_unary::<_, Float64Type, _>(|v| match outside(v) {
-        true => Err(exec_datafusion_err!("cannot take the {what} of {v}")),
-        false => Ok(function(v)),
-    })?))
+/// The NaN for a value outside the function's domain is made positive, so that it sorts last.
+fn real_function(call: &Call, function: impl Fn(f64) -> f64) -> Result<ArrayRef> {
+    Ok(Arc::new(
+        floats(call).unary::<_, Float64Type>(|v| Some(function(v)).filter(|v| !v.is_nan()).unwrap_or(f64::NAN)),
+    ))
+}
+
+fn shift(call: &Call, shifted: fn(i64, u32) -> Option<i64>) -> Result<ArrayRef> {
+    let (values, places) = (call.column(0)?, call.column(1)?);
+    let [values, places] = [&values, &places].map(|side| side.as_primitive::<Int64Type>());
+    let results: Int64Array = try_binary(values, places, |value, places| {
+        let result = u32::try_from(places).ok().and_then(|places| shifted(value, places));
+        result.ok_or_else(|| ArrowError::ComputeError(format!("overflow: cannot shift {value} by {places} bits")))
+    })?;
+    Ok(Arc::new(results))
 }
 
 fn power(call: &Call) -> Result<ArrayRef> {

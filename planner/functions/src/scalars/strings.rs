@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, StringViewBuilder, new_null_array};
-use arrow::datatypes::{DataType, Int64Type};
 use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type};
 use datafusion_common::{Result, exec_err};
 use md5::{Digest, Md5};
 use sha2::Sha256;
@@ -16,8 +16,9 @@ pub(super) fn functions() -> Vec<Function> {
     vec![
         Function::new("substring", |t| takes(t, &[Utf8View, Int64, Int64], 1, Utf8View), substring),
         Function::new("md5", digest_types, digest::<Md5>),
-Function::new("sha256", digest_types, digest::<Sha256>),
-Function::new("error",
+        Function::new("sha256", digest_types, digest::<Sha256>),
+        Function::new(
+            "error",
             |t| takes(t, &[Utf8View], 0, Boolean),
             |call| match call.args[0].array.as_string_view().iter().flatten().next() {
                 Some(message) => exec_err!("{message}"),
@@ -28,15 +29,16 @@ Function::new("error",
 }
 
 fn digest_types(given: &[DataType]) -> Types {
-let of = |input| takes(given, &[input], 0, DataType::Utf8View);
-of(DataType::Utf8View).or_else(|| of(DataType::BinaryView))
+    let of = |input| takes(given, &[input], 0, DataType::Utf8View);
+    of(DataType::Utf8View).or_else(|| of(DataType::BinaryView))
 }
 
 fn digest<D: Digest>(call: &Call) -> Result<ArrayRef> {
-let digit = |value: u8| char::from(b"0123456789abcdef"[usize::from(value)]);
-let hex = |bytes: &[u8]| D::digest(bytes).iter().flat_map(|byte| [byte >> 4, byte & 15]).map(digit).collect::<String>();
-let values = cast(&call.args[0].array, &DataType::BinaryView)?;
-Ok(Arc::new(values.as_binary_view().iter().map(|bytes| bytes.map(hex)).collect::<StringViewArray>()))
+    let digit = |value: u8| char::from(b"0123456789abcdef"[usize::from(value)]);
+    let hex =
+        |bytes: &[u8]| D::digest(bytes).iter().flat_map(|byte| [byte >> 4, byte & 15]).map(digit).collect::<String>();
+    let values = cast(&call.args[0].array, &DataType::BinaryView)?;
+    Ok(Arc::new(values.as_binary_view().iter().map(|bytes| bytes.map(hex)).collect::<StringViewArray>()))
 }
 
 /// A negative start counts from the end, and a negative length reaches backwards.

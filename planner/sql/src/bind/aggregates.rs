@@ -4,6 +4,7 @@ use arrow::datatypes::{DataType, FieldRef};
 use datafusion_common::ScalarValue;
 use datafusion_expr::expr::{AggregateFunction, NullTreatment};
 use datafusion_expr::{Expr, SortExpr};
+use mapfold_functions::types::TIME;
 use sqlparser::ast::{self, OrderByExpr, OrderBySort, WindowType};
 
 use super::calls::{fields_of, plan_type, wrong_arguments};
@@ -47,6 +48,10 @@ impl Modifiers {
         self.filter = Some(self.filter.map_or(present.clone(), |filter| filter.and(present)));
         self
     }
+}
+
+fn can_fail(expr: &Expr) -> bool {
+    matches!(expr, Expr::ScalarFunction(call) if ["divide", "floor_divide", "modulo", "cast", "strptime", "error"].contains(&call.name()))
 }
 
 /// Adds a call to those that wait for their node, unless it is there already.
@@ -135,9 +140,18 @@ impl Binder<'_> {
                 let list = self.aggregate("array_agg", vec![text.clone()], modifiers.without_nulls(&text))?;
                 return self.function("array_to_string", vec![list, separator]);
             }
-            ("median" | "quantile_cont", 1..) if args[0].data_type.is_temporal() => {
-                let hint = "use quantile_disc, or take the median of epoch(...)";
-                return Err(wrong_arguments(name, &args).with_hint(hint));
+            ("avg" | "median" | "quantile_cont", 1..) if args[0].data_type.is_temporal() => {
+                let given = args[0].data_type.clone();
+                args[0] = self.function("epoch_us", vec![args[0].clone()])?;
+                let micros = self.aggregate(name, args, modifiers)?;
+                let micros = self.cast(micros, &DataType::Int64)?;
+                let time = self.function("micros_to_timestamp", vec![micros.clone()])?;
+                return match given {
+                    DataType::Interval(_) | DataType::Duration(_) => self.interval_of(micros, "microsecond"),
+                    DataType::Timestamp(_, Some(_)) => self.function("timezone", vec![Typed::text("UTC"), time]),
+                    DataType::Time32(_) | DataType::Time64(_) => self.cast(time, &TIME),
+                    _ => Ok(time),
+                };
             }
             ("nth_value", 2) if modifiers.over.as_ref().is_none_or(super::windows::Over::is_whole) => {
                 let place = args.remove(1);
@@ -156,7 +170,14 @@ impl Binder<'_> {
         if matches!(name, "min" | "max" | "bool_and" | "bool_or") {
             modifiers.distinct = false;
         }
-        let args = args.into_iter().map(|arg| self.concrete(arg)).collect::<Result<Vec<_>>>()?;
+        let guarded = |arg: Typed| match &modifiers.filter {
+            // An argument may fail for just the rows that the filter is there to keep out.
+            Some(filter) if !modifiers.distinct && exprs::any(&arg.expr, can_fail) => {
+                self.choice(vec![self.context.copy(filter)?], vec![arg])
+            }
+            _ => self.concrete(arg),
+        };
+        let args = args.into_iter().map(guarded).collect::<Result<Vec<_>>>()?;
         if modifiers.over.is_some() {
             return self.window(name, args, modifiers);
         }

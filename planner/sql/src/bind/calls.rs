@@ -8,7 +8,7 @@ use datafusion_common::ScalarValue;
 use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::type_coercion::functions::{UDFCoercionExt, fields_with_udf};
 use datafusion_expr::{Expr, Operator, ReturnFieldArgs};
-use mapfold_functions::types::{TIMESTAMP, decimal, element_type, exact_digits, whole_digits};
+use mapfold_functions::types::{INTERVAL, TIMESTAMP, decimal, element_type, exact_digits, whole_digits};
 use mapfold_functions::{infix, type_name};
 use sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, NullTreatment,
@@ -19,7 +19,8 @@ use super::aggregates::Clauses;
 use super::{Binder, Typed, macros};
 use crate::error::{Result, SqlError, refuse};
 
-const SPECIAL_FORMS: [&str; 8] = ["coalesce", "if", "typeof", "list_value", "row", "struct_pack", "unnest", "xor"];
+const SPECIAL_FORMS: [&str; 9] =
+    ["coalesce", "time_bucket", "if", "typeof", "list_value", "row", "struct_pack", "unnest", "xor"];
 
 /// An argument, with its name if it has one. `*` is no expression.
 pub(super) fn argument(arg: &FunctionArg) -> Result<(Option<&str>, Option<&ast::Expr>)> {
@@ -136,8 +137,23 @@ impl Binder<'_> {
             ("&", 2) => self.bitwise(Operator::BitwiseAnd, args),
             ("|", 2) => self.bitwise(Operator::BitwiseOr, args),
             ("xor", 2) => self.bitwise(Operator::BitwiseXor, args),
-            ("<<", 2) => self.bitwise(Operator::BitwiseShiftLeft, args),
-            (">>", 2) => self.bitwise(Operator::BitwiseShiftRight, args),
+            ("shift_left" | "shift_right", 2) if first_type.is_integer() => {
+                self.cast(self.function(name, args)?, &first_type)
+            }
+            ("time_bucket", 2) => {
+                let wanted = if args[1].data_type.is_temporal() { args[1].data_type.clone() } else { TIMESTAMP };
+                let start = self.scalar("bucket_start", args)?;
+                self.cast(start, &wanted)
+            }
+            ("generate_series" | "range", 3) if first_type.is_temporal() => {
+                let types = [TIMESTAMP, TIMESTAMP, INTERVAL];
+                let args = args
+                    .into_iter()
+                    .zip(&types)
+                    .map(|(arg, wanted)| self.coerce(arg, wanted))
+                    .collect::<Result<_>>()?;
+                self.cast(self.function(name, args)?, &DataType::new_list(TIMESTAMP, true))
+            }
             ("round", 1 | 2) => self.round(args),
             ("length", 1) if element_type(&first_type).is_some() => self.function("array_length", args),
             ("contains", 2) if element_type(&first_type).is_some() => self.scalar("array_has", args),

@@ -63,13 +63,11 @@ impl Binder<'_> {
     }
 
     /// The type in which all the values meet.
-    pub(super) fn meeting_type<'v>(
-        &self,
-        values: impl Iterator<Item = &'v Typed> + Clone,
-        what: &str,
-    ) -> Result<DataType> {
+    pub(super) fn meeting_type<'v>(&self, values: impl Iterator<Item = &'v Typed>, what: &str) -> Result<DataType> {
         let mut met = DataType::Null;
-        for value in values.clone().filter(|value| !value.loose).chain(values.filter(|value| value.loose)) {
+        let mut values: Vec<&Typed> = values.collect();
+        values.sort_by_key(|value| (value.loose, value.loose && value.data_type.is_string()));
+        for value in values {
             let adapts = match &value.data_type {
                 DataType::Utf8View => !met.is_null(),
                 _ => met.is_integer() && self.constant_as(value, &met).is_some(),
@@ -77,10 +75,7 @@ impl Binder<'_> {
             if value.data_type == met || (value.loose && adapts) {
                 continue;
             }
-            // Text that was written first gives way to a number that was written later.
-            let only_text = value.loose && met == DataType::Utf8View && what == "compare";
-            let common = common_type(&met, &value.data_type).or(only_text.then(|| value.data_type.clone()));
-            met = common.ok_or_else(|| {
+            met = common_type(&met, &value.data_type).ok_or_else(|| {
                 SqlError::new(format!("cannot {what} {} and {}", type_name(&met), type_name(&value.data_type)))
                     .with_hint("convert one of them with CAST")
             })?;

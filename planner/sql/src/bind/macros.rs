@@ -58,6 +58,7 @@ pub(super) const SCALARS: Definitions = Definitions {
         ("dayofweek", &["weekday"]),
         ("week", &["weekofyear"]),
         ("list_value", &["list_pack", "make_array", "make_list"]),
+        ("list_sort", &["array_sort"]),
         ("array_has", &["list_contains", "array_contains", "list_has"]),
         ("array_element", &["list_extract", "list_element", "array_extract"]),
     ],
@@ -88,11 +89,18 @@ pub(super) const SCALARS: Definitions = Definitions {
         ("unhex", 1, "decode($1, 'hex')"),
         ("base64", 1, "encode($1, 'base64pad')"),
         ("from_base64", 1, "decode($1, 'base64pad')"),
-        
         (
             "equals_any",
             2,
             "CASE WHEN coalesce(length($2), 0) = 0 THEN false WHEN $1 IS NULL THEN NULL WHEN array_has($2, $1) THEN true WHEN length(array_compact($2)) = length($2) THEN false END",
+        ),
+        ("both_lists", 2, "CASE WHEN $1 IS NOT NULL AND $2 IS NOT NULL THEN array_concat($1, $2) END"),
+        ("list_sort", 2, "list_sort($1, $2, 'NULLS LAST')"),
+        ("list_sort", 1, "list_sort($1, 'ASC', 'NULLS LAST')"),
+        (
+            "bucket_start",
+            2,
+            "date_bin($1, $2::TIMESTAMP, CASE WHEN year($1) = 0 AND month($1) = 0 THEN TIMESTAMP '2000-01-03' ELSE TIMESTAMP '2000-01-01' END)",
         ),
         ("map_value", 2, "map_extract($1, $2)[1]"),
         ("year", 1, "date_part('year', $1)"),

@@ -52,13 +52,15 @@ impl Binder<'_> {
             Minus => "subtract",
             Multiply => "multiply",
             Divide => "divide",
-            DuckIntegerDivide => "floor_divide",
+            Custom(symbol) if symbol == crate::parse::FLOOR_DIVIDE => "floor_divide",
             Modulo => "modulo",
-            PGExp | BitwiseXor => "power",
+            PGExp => "power",
             PGStartsWith => "starts_with",
             PGRegexMatch => "regexp_matches",
             PGRegexNotMatch => "regexp_differs",
-            StringConcat | BitwiseAnd | BitwiseOr | PGBitwiseShiftLeft | PGBitwiseShiftRight => &operator.to_string(),
+            PGBitwiseShiftLeft => "shift_left",
+            PGBitwiseShiftRight => "shift_right",
+            StringConcat | BitwiseAnd | BitwiseOr => &operator.to_string(),
             _ => return Err(SqlError::unsupported(format!("the operator {operator}"))),
         };
         let args = self.exprs([left, right])?;
@@ -158,9 +160,9 @@ impl Binder<'_> {
         Ok(Expr::Like(Like::new(false, value?, pattern?, None, any_case)))
     }
 
-    pub(super) fn concatenated(&self, left: Typed, right: Typed) -> Result<Typed> {
+    pub(super) fn concatenated(&mut self, left: Typed, right: Typed) -> Result<Typed> {
         if element_type(&left.data_type).is_some() && element_type(&right.data_type).is_some() {
-            return self.function("array_concat", vec![left, right]);
+            return self.scalar("both_lists", vec![left, right]);
         }
         let both = if left.data_type.is_binary() && right.data_type.is_binary() {
             DataType::BinaryView

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
-use datafusion_expr::{TableSource, lit};
+use datafusion_expr::{LogicalPlan, TableSource, lit};
 use mapfold_functions::types::element_type;
 use sqlparser::ast::{
     self, BinaryOperator, FunctionArg, ObjectName, Spanned, TableFactor, TableSampleKind, TableSampleMethod,
@@ -76,6 +76,16 @@ impl Binder<'_> {
             TableFactor::Function { name, args, with_ordinality, alias, lateral: _ } => {
                 (self.table_function(name, args, *with_ordinality)?, alias, None)
             }
+            TableFactor::UNNEST {
+                array_exprs,
+                alias,
+                with_ordinality,
+                with_offset: false,
+                with_offset_alias: None,
+            } => {
+                let lists = self.exprs(array_exprs)?;
+                (Source::new(self.elements("unnest", lists, *with_ordinality)?, Some("unnest")), alias, None)
+            }
             TableFactor::Derived { subquery, alias, sample, lateral: _ } => {
                 (Source::new(self.query(subquery)?, None), alias, sample.as_ref())
             }
@@ -91,10 +101,24 @@ impl Binder<'_> {
             _ => return Err(SqlError::unsupported("this kind of table")),
         };
         let mut source = source.aliased(alias.as_ref())?;
+        self.name_leaf(&mut source)?;
         if let Some(TableSampleKind::BeforeTableAlias(sample) | TableSampleKind::AfterTableAlias(sample)) = sample {
             source.plan = self.sampled(source.plan, sample)?;
         }
         Ok(source)
+    }
+
+    /// VALUES and series have no names of their own, so EXPLAIN shows those that the query uses.
+    fn name_leaf(&self, source: &mut Source) -> Result<()> {
+        let is_series = nodes::source::<Series>(&source.plan).is_some();
+        let schema = match &mut source.plan {
+            LogicalPlan::Values(values) => &mut values.schema,
+            LogicalPlan::TableScan(scan) if is_series => &mut scan.projected_schema,
+            _ => return Ok(()),
+        };
+        source.columns.iter_mut().for_each(|own| own.field = self.context.field(&own.name, own.field.data_type()));
+        *schema = nodes::schema(source.columns.iter().map(|own| Arc::clone(&own.field)))?;
+        Ok(())
     }
 
     pub(super) fn scan(&self, name: &str, source: Arc<dyn TableSource>) -> Result<Rows> {
@@ -253,11 +277,7 @@ impl Binder<'_> {
         Ok(Rows { plan: nodes::project(self.unnest(nodes::one_row(), frame.unnests)?, items.collect())?, names })
     }
 
-    fn sampled(
-        &mut self,
-        plan: datafusion_expr::LogicalPlan,
-        sample: &ast::TableSample,
-    ) -> Result<datafusion_expr::LogicalPlan> {
+    fn sampled(&mut self, plan: LogicalPlan, sample: &ast::TableSample) -> Result<LogicalPlan> {
         refuse(&[
             (sample.seed.is_some(), "a seed for a sample"),
             (sample.bucket.is_some() || sample.offset.is_some(), "BUCKET or OFFSET in a sample"),

@@ -7,6 +7,9 @@ use sqlparser::ast::{self, ArrayElemTypeDef, ExactNumberInfo, TimezoneInfo};
 use super::Binder;
 use crate::error::{Result, SqlError};
 
+/// Arrow's files refuse types that are much deeper.
+const MAX_LIST_DEPTH: usize = 32;
+
 const NAMES: [&str; 15] = [
     "BOOLEAN",
     "TINYINT",
@@ -63,14 +66,24 @@ impl Binder<'_> {
             },
             Interval { fields: None, precision: None } => INTERVAL,
             Array(ArrayElemTypeDef::SquareBracket(item, None) | ArrayElemTypeDef::AngleBracket(item)) => {
+                let inner = std::iter::successors(Some(item), |item| match &***item {
+                    Array(ArrayElemTypeDef::SquareBracket(item, _)) => Some(item),
+                    _ => None,
+                });
+                if inner.count() > MAX_LIST_DEPTH {
+                    return Err(SqlError::new(format!(
+                        "the type is nested too deeply: the limit is {MAX_LIST_DEPTH} levels"
+                    )));
+                }
                 DataType::new_list(self.data_type(item)?, true)
             }
-            Struct(fields, _) => {
-                let field = |field: &ast::StructField| {
-                    let name = field.field_name.as_ref().ok_or_else(unknown)?;
-                    Ok(Field::new(&name.value, self.data_type(&field.field_type)?, true))
+            // The parser hands over what is in a struct's brackets as bare words.
+            Custom(name, words) if name.to_string().eq_ignore_ascii_case("struct") && !words.is_empty() => {
+                let field = |pair: &[std::string::String]| {
+                    let written = crate::parse::data_type(pair.get(1).ok_or_else(unknown)?)?;
+                    Ok(Field::new(pair[0].trim_matches('"'), self.data_type(&written)?, true))
                 };
-                DataType::Struct(fields.iter().map(field).collect::<Result<_>>()?)
+                DataType::Struct(words.chunks(2).map(field).collect::<Result<_>>()?)
             }
             Custom(name, sizes) if sizes.is_empty() => match name.to_string().to_lowercase().as_str() {
                 "int1" => DataType::Int8,

@@ -189,10 +189,10 @@ impl Binder<'_> {
                 args[1] = Typed::constant(self.value_of(args[1].clone(), &DataType::Int64, "the position")?)
             }
             ("first_value" | "last_value", 1) => {}
-("bool_and" | "bool_or", 1) => {
-args[0] = self.coerce(args[0].clone(), &DataType::Boolean)?;
-name = if name == "bool_and" { "min" } else { "max" };
-}
+            ("bool_and" | "bool_or", 1) => {
+                args[0] = self.coerce(args[0].clone(), &DataType::Boolean)?;
+                name = if name == "bool_and" { "min" } else { "max" };
+            }
             _ if own => return Err(wrong_arguments(name, &args)),
             _ => {}
         }
@@ -208,10 +208,12 @@ name = if name == "bool_and" { "min" } else { "max" };
                 other => other,
             };
         }
-        if !over.frame.start_bound.is_unbounded() && (matches!(name, "bit_and" | "bit_or") || name.starts_with("approx_")) {
-return Err(SqlError::unsupported(format!("{name} over a frame whose start moves")));
-}
-let (function, data_type) = match (mapfold_functions::window(name), mapfold_functions::aggregate(name)) {
+        if !over.frame.start_bound.is_unbounded()
+            && (matches!(name, "bit_and" | "bit_or") || name.starts_with("approx_"))
+        {
+            return Err(SqlError::unsupported(format!("{name} over a frame whose start moves")));
+        }
+        let (function, data_type) = match (mapfold_functions::window(name), mapfold_functions::aggregate(name)) {
             (Some(function), _) => (
                 WindowFunctionDefinition::WindowUDF(function),
                 args.first().map_or(DataType::Int64, |arg| arg.data_type.clone()),

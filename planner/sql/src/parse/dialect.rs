@@ -2,13 +2,21 @@
 
 use std::any::TypeId;
 
-use sqlparser::ast::{BinaryOperator, Expr};
-use sqlparser::dialect::{Dialect, DuckDbDialect, Precedence};
+use sqlparser::ast::{Expr, UnaryOperator};
+use sqlparser::dialect::{Dialect, DuckDbDialect, PostgreSqlDialect, Precedence};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
+/// Some forms cannot be switched on, but only had by posing as one of the library's dialects.
 #[derive(Debug)]
-pub struct Mapfold;
+pub struct Mapfold {
+    poses_as: TypeId,
+}
+
+impl Mapfold {
+    pub const TOKENS: Self = Self { poses_as: TypeId::of::<DuckDbDialect>() };
+    pub const GRAMMAR: Self = Self { poses_as: TypeId::of::<PostgreSqlDialect>() };
+}
 
 macro_rules! allow {
     ($($feature:ident),* $(,)?) => {
@@ -20,7 +28,7 @@ macro_rules! allow {
 
 impl Dialect for Mapfold {
     fn dialect(&self) -> TypeId {
-        TypeId::of::<DuckDbDialect>()
+        self.poses_as
     }
 
     fn is_identifier_start(&self, c: char) -> bool {
@@ -33,19 +41,21 @@ impl Dialect for Mapfold {
 
     /// As in PostgreSQL, powers come before products, and other operators after sums.
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
-        Some(Ok(match (&parser.peek_token_ref().token, &parser.peek_nth_token_ref(1).token) {
-            (Token::Caret, _) | (Token::Mul, Token::Mul) => self.prec_value(Precedence::MulDivModOp) + 1,
-            (Token::StringConcat | Token::Pipe | Token::Ampersand | Token::ShiftLeft | Token::ShiftRight, _) => {
+        Some(Ok(match parser.peek_token_ref().token {
+            Token::Caret => self.prec_value(Precedence::MulDivModOp) + 1,
+            Token::CustomBinaryOperator(_) => self.prec_value(Precedence::MulDivModOp),
+            Token::StringConcat | Token::Pipe | Token::Ampersand | Token::ShiftLeft | Token::ShiftRight => {
                 self.prec_value(Precedence::PlusMinus) - 1
             }
             _ => return None,
         }))
     }
 
-    fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
-        parser.consume_tokens(&[Token::Mul, Token::Mul]).then(|| {
-            let right = Box::new(parser.parse_subexpr(precedence)?);
-            Ok(Expr::BinaryOp { left: Box::new(left.clone()), op: BinaryOperator::PGExp, right })
+    /// A sign comes before a power, too.
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        parser.consume_token(&Token::Minus).then(|| {
+            let operand = parser.parse_subexpr(self.prec_value(Precedence::MulDivModOp) + 1)?;
+            Ok(Expr::UnaryOp { op: UnaryOperator::Minus, expr: Box::new(operand) })
         })
     }
 

@@ -3,16 +3,21 @@
 
 mod definitions;
 mod dialect;
+mod repairs;
 mod syntax;
 mod tokens;
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use sqlparser::ast::{Expr, Ident, ObjectName, ObjectNamePart, Query, Spanned, Value, visit_expressions, visit_relations, visit_relations_mut};
+use sqlparser::ast::{
+    DataType, Expr, Ident, ObjectName, ObjectNamePart, Query, Spanned, Value, visit_expressions, visit_relations,
+    visit_relations_mut,
+};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Span, Token};
 
+pub use repairs::FLOOR_DIVIDE;
 pub use syntax::{ColumnDefinition, Name, Syntax};
 
 use crate::error::{Result, SqlError};
@@ -35,8 +40,12 @@ pub fn expression(sql: &str) -> Result<Expr> {
     read(sql, |reader| Ok(reader.parser.parse_expr()?))
 }
 
+pub fn data_type(sql: &str) -> Result<DataType> {
+    read(sql, |reader| Ok(reader.parser.parse_data_type()?))
+}
+
 fn read<'a, T>(sql: &'a str, whole: impl FnOnce(&mut Reader<'a>) -> Result<T>) -> Result<T> {
-    let parser = Parser::new(&dialect::Mapfold).with_recursion_limit(MAX_DEPTH);
+    let parser = Parser::new(&dialect::Mapfold::GRAMMAR).with_recursion_limit(MAX_DEPTH);
     let mut reader = Reader { parser: parser.with_tokens_with_locations(tokens::tokens(sql)?), sql };
     let parsed = whole(&mut reader)?;
     while reader.parser.consume_token(&Token::SemiColon) {}
@@ -121,36 +130,45 @@ impl Reader<'_> {
 
     fn query(&mut self) -> Result<Box<Query>> {
         let first = self.parser.index();
-let mut query = self.parser.parse_query()?;
-self.place_paths(&mut query, first);
-Ok(query)
-}
+        let mut query = self.parser.parse_query()?;
+        self.place_paths(&mut query, first);
+        Ok(query)
+    }
 
-/// The parser forgets where a quoted path was. It is a string like it that became no constant.
-fn place_paths(&self, query: &mut Query, first_token: usize) {
-let is_unplaced = |name: &ObjectName| name.span() == Span::empty();
-if visit_relations(query, |name| if is_unplaced(name) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }).is_continue() {
-return;
-}
-let tokens = (first_token..self.parser.index()).map(|index| self.parser.token_at(index));
-let mut strings: BTreeMap<Span, &String> = tokens.filter_map(|token| match &token.token {
-Token::SingleQuotedString(text) => Some((token.span, text)),
-_ => None,
-}).collect();
-_ = visit_expressions(query, |expr| {
-if let Expr::Value(value) = expr {
-strings.remove(&value.span);
-}
-ControlFlow::<()>::Continue(())
-});
-_ = visit_relations_mut(query, |name| {
-if let [ObjectNamePart::Identifier(path)] = name.0.as_mut_slice() && path.span == Span::empty() {
-let found = strings.extract_if(.., |_, text| **text == path.value).next();
-path.span = found.map_or(path.span, |(span, _)| span);
-}
-ControlFlow::<()>::Continue(())
-});
-}
+    /// The parser forgets where a quoted path was. It is a string like it that became no constant.
+    fn place_paths(&self, query: &mut Query, first_token: usize) {
+        let is_unplaced = |name: &ObjectName| name.span() == Span::empty();
+        if visit_relations(
+            query,
+            |name| if is_unplaced(name) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) },
+        )
+        .is_continue()
+        {
+            return;
+        }
+        let tokens = (first_token..self.parser.index()).map(|index| self.parser.token_at(index));
+        let mut strings: BTreeMap<Span, &String> = tokens
+            .filter_map(|token| match &token.token {
+                Token::SingleQuotedString(text) => Some((token.span, text)),
+                _ => None,
+            })
+            .collect();
+        _ = visit_expressions(query, |expr| {
+            if let Expr::Value(value) = expr {
+                strings.remove(&value.span);
+            }
+            ControlFlow::<()>::Continue(())
+        });
+        _ = visit_relations_mut(query, |name| {
+            if let [ObjectNamePart::Identifier(path)] = name.0.as_mut_slice()
+                && path.span == Span::empty()
+            {
+                let found = strings.extract_if(.., |_, text| **text == path.value).next();
+                path.span = found.map_or(path.span, |(span, _)| span);
+            }
+            ControlFlow::<()>::Continue(())
+        });
+    }
 
     fn name(&mut self) -> Result<Name> {
         table_name(&self.parser.parse_object_name(false)?)

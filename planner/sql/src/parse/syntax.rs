@@ -86,9 +86,9 @@ pub enum Syntax {
 }
 
 impl From<Statement> for Syntax {
-fn from(statement: Statement) -> Self {
-Self::Ready(Box::new(statement))
-}
+    fn from(statement: Statement) -> Self {
+        Self::Ready(Box::new(statement))
+    }
 }
 
 /// `SELECT columns FROM table`, with the table's name still at its place in the statement.

@@ -1,12 +1,10 @@
 //! Text to tokens. The parser limits how deeply it calls itself, but builds `1 + 1 + ...` in a
 //! loop, as a tree that is as deep as the text is long. So that depth is limited here.
 
-use std::collections::BTreeMap;
-
-use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::dialect::Mapfold;
+use super::repairs::{is_set_operator, repaired};
 use crate::error::{Result, SqlError};
 use crate::{MAX_DEPTH, MAX_STATEMENT_BYTES};
 
@@ -22,7 +20,7 @@ pub fn tokens(sql: &str) -> Result<Vec<TokenWithSpan>> {
         return Err(SqlError::new(message).with_hint("put the data in a file and read that"));
     }
     let mut tokens =
-        Tokenizer::new(&Mapfold, sql).tokenize_with_location().map_err(sqlparser::parser::ParserError::from)?;
+        Tokenizer::new(&Mapfold::TOKENS, sql).tokenize_with_location().map_err(sqlparser::parser::ParserError::from)?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     // The length of the run at each open bracket, counted from the outermost.
     let (mut opened, mut run, mut set_operations, mut marks) = (Vec::new(), 0, 0, 0);
@@ -50,39 +48,5 @@ pub fn tokens(sql: &str) -> Result<Vec<TokenWithSpan>> {
         };
         return Err(refusal.at(token.span));
     }
-    Ok(unbracketed(tokens))
-}
-
-fn is_any(token: &Token, keywords: &[Keyword]) -> bool {
-matches!(token, Token::Word(word) if keywords.contains(&word.keyword))
-}
-
-fn is_set_operator(token: &Token) -> bool {
-is_any(token, &[Keyword::UNION, Keyword::EXCEPT, Keyword::INTERSECT, Keyword::MINUS])
-}
-
-/// The parser decides what `((SELECT` opens before it has seen what follows the inner query. So
-/// `((q) UNION` becomes `(SELECT * FROM (q) UNION`, and `IN ((q),` becomes `IN (+(q),`.
-fn unbracketed(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
-let (mut opened, mut insertions) = (Vec::new(), BTreeMap::new());
-for (at, pair) in tokens.windows(2).enumerate() {
-if pair[0].token == Token::LParen {
-opened.push(at);
-} else if pair[0].token == Token::RParen && let Some(start @ 2..) = opened.pop() && tokens[start - 1].token == Token::LParen {
-let next = &pair[1].token;
-if is_set_operator(next) {
-insertions.insert(start, vec![Token::make_keyword("SELECT"), Token::Mul, Token::make_keyword("FROM")]);
-} else if is_any(&tokens[start - 2].token, &[Keyword::IN]) && is_any(&tokens[start + 1].token, &[Keyword::SELECT, Keyword::WITH]) && *next != Token::RParen && !is_any(next, &[Keyword::ORDER, Keyword::LIMIT]) {
-insertions.insert(start, vec![Token::Plus]);
-}
-}
-}
-if insertions.is_empty() {
-return tokens;
-}
-let with_insertion = |(at, token): (usize, TokenWithSpan)| {
-let span = token.span;
-insertions.remove(&at).into_iter().flatten().map(move |new| TokenWithSpan::new(new, span)).chain([token])
-};
-tokens.into_iter().enumerate().flat_map(with_insertion).collect()
+    Ok(repaired(tokens))
 }
