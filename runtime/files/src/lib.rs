@@ -9,6 +9,7 @@
 //! Bad bytes give an [`Error`] that names the file. They never give a panic or a guess.
 
 mod bounds;
+mod confined;
 mod dataset;
 mod error;
 mod folders;
@@ -24,8 +25,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use bounds::Bound;
+pub use confined::ConfinedFileSystem;
 pub use dataset::{ColumnStatistics, Dataset, Reader, Split, Statistics};
 pub use error::{Error, ErrorKind, Result};
+pub use formats::skipping::{BadRecord, BadRecords};
 pub use local::{LocalFileSystem, is_hidden};
 pub use options::Format;
 pub use scan::{Batches, Request};

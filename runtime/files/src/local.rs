@@ -17,24 +17,7 @@ pub struct LocalFileSystem;
 
 impl FileSystem for LocalFileSystem {
     fn list(&self, location: &str) -> io::Result<Vec<FileInfo>> {
-        let mut files = Vec::new();
-        let path = resolve(location)?;
-        // A name such as `report[1].csv` is a file before it is a pattern.
-        if path.exists() || !location.contains(['*', '?', '[']) {
-            collect(&path, &mut files)?;
-            return Ok(files);
-        }
-        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let matches = glob::glob_with(&pattern(&path)?, options)
-            .map_err(|e| Error::invalid(format!("{location} is not a valid pattern: {}", e.msg)))?;
-        let wants_hidden = has_hidden_name(&path);
-        for found in matches {
-            let found = found.map_err(io::Error::from)?;
-            if wants_hidden || !has_hidden_name(&found) {
-                collect(&found, &mut files)?;
-            }
-        }
-        Ok(files)
+        list(location, &|_| Ok(()))
     }
 
     fn open(&self, listed: &FileInfo) -> io::Result<Arc<dyn OpenFile>> {
@@ -73,7 +56,31 @@ impl FileSystem for LocalFileSystem {
     }
 }
 
-fn resolve(location: &str) -> io::Result<PathBuf> {
+/// Asked about each file and folder before it is looked at.
+type Check<'a> = &'a dyn Fn(&Path) -> io::Result<()>;
+
+pub(crate) fn list(location: &str, check: Check) -> io::Result<Vec<FileInfo>> {
+    let mut files = Vec::new();
+    let path = resolve(location)?;
+    // A name such as `report[1].csv` is a file before it is a pattern.
+    if path.exists() || !location.contains(['*', '?', '[']) {
+        collect(&path, check, &mut files)?;
+        return Ok(files);
+    }
+    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let matches = glob::glob_with(&pattern(&path)?, options)
+        .map_err(|e| Error::invalid(format!("{location} is not a valid pattern: {}", e.msg)))?;
+    let wants_hidden = has_hidden_name(&path);
+    for found in matches {
+        let found = found.map_err(io::Error::from)?;
+        if wants_hidden || !has_hidden_name(&found) {
+            collect(&found, check, &mut files)?;
+        }
+    }
+    Ok(files)
+}
+
+pub(crate) fn resolve(location: &str) -> io::Result<PathBuf> {
     let location = location.strip_prefix("file://").unwrap_or(location);
     match (location.strip_prefix("~/"), std::env::home_dir()) {
         (Some(rest), Some(home)) => Ok(home.join(rest)),
@@ -101,7 +108,8 @@ fn has_hidden_name(path: &Path) -> bool {
     path.file_name().is_some_and(|name| is_hidden(&name.to_string_lossy()))
 }
 
-fn collect(path: &Path, files: &mut Vec<FileInfo>) -> io::Result<()> {
+fn collect(path: &Path, check: Check, files: &mut Vec<FileInfo>) -> io::Result<()> {
+    check(path)?;
     let name = text(path)?;
     let named = |error| Error::io("read", name, &error);
     let metadata = fs::metadata(path).map_err(named)?;
@@ -109,7 +117,7 @@ fn collect(path: &Path, files: &mut Vec<FileInfo>) -> io::Result<()> {
         for entry in fs::read_dir(path).map_err(named)? {
             let entry = entry.map_err(named)?;
             if !has_hidden_name(&entry.path()) {
-                collect(&entry.path(), files)?;
+                collect(&entry.path(), check, files)?;
             }
         }
     } else if metadata.is_file() {

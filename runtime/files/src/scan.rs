@@ -8,9 +8,9 @@ use arrow_schema::{ArrowError, DataType, Field, FieldRef, Schema, SchemaRef};
 
 use crate::error::contain;
 use crate::formats::{Decoder, Wanted};
-use crate::{Bound, Error, Files, Reader, Result, Split, folders};
+use crate::{BadRecords, Bound, Error, Files, Reader, Result, Split, folders};
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Request {
     /// Indexes into the dataset's schema, in any order. With none, batches only count rows.
     pub columns: Vec<usize>,
@@ -18,6 +18,9 @@ pub struct Request {
     pub batch_rows: usize,
     /// Wide rows come in smaller batches, of about this size.
     pub batch_bytes: usize,
+    /// Offered each CSV row that has the wrong width or a wanted value that does not fit its
+    /// type, and each such or malformed line of JSON Lines.
+    pub bad_records: Option<BadRecords>,
 }
 
 /// Batches with the requested columns, none of them empty.
@@ -37,6 +40,7 @@ impl Files {
             bounds: Vec::new(),
             batch_rows: request.batch_rows.max(1),
             batch_bytes: request.batch_bytes.max(1),
+            bad_records: request.bad_records.clone(),
         };
         for bound in &request.bounds {
             if !in_folder(bound.column) {

@@ -6,6 +6,7 @@ mod csv;
 mod ipc;
 mod json;
 pub(crate) mod parquet;
+pub(crate) mod skipping;
 mod text;
 mod views;
 pub(crate) mod xlsx;
@@ -98,6 +99,7 @@ pub(crate) struct Wanted {
     pub bounds: Vec<(FieldRef, Bound)>,
     pub batch_rows: usize,
     pub batch_bytes: usize,
+    pub bad_records: Option<skipping::BadRecords>,
 }
 
 impl Wanted {

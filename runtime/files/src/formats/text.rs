@@ -158,20 +158,8 @@ impl Text {
 
     /// An error about the line that holds `offset`. Only now are the lines before it counted.
     pub fn error_at(&self, offset: u64, what: impl std::fmt::Display) -> Error {
-        let count = || -> Result<u64> {
-            let mut window = self.window(0)?;
-            let (mut line, mut previous) = (1, 0);
-            loop {
-                let (block, _) = window.peek((offset - window.offset).min(BLOCK_BYTES as u64) as usize)?;
-                let Some(&last) = block.last() else { return Ok(line) };
-                let follows_return = |at: usize| at.checked_sub(1).map_or(previous, |at| block[at]) == b'\r';
-                let breaks = memchr::memchr2_iter(b'\n', b'\r', &block);
-                line += breaks.filter(|&at| block[at] == b'\r' || !follows_return(at)).count() as u64;
-                previous = last;
-                window.advance(block.len());
-            }
-        };
-        count().map_or_else(|error| error, |line| Error::invalid(format!("{}, line {line}: {what}", self.path())))
+        let line = LineCounter::new(self).and_then(|mut lines| lines.line_at(offset));
+        line.map_or_else(|error| error, |line| Error::invalid(format!("{}, line {line}: {what}", self.path())))
     }
 
     pub fn too_long(&self, offset: u64) -> Error {
@@ -180,8 +168,8 @@ impl Text {
     }
 
     pub fn not_utf8(&self, offset: u64) -> Error {
-        self.error_at(offset, "the text is not UTF-8")
-            .with_hint("name its encoding with the option encoding, such as 'windows-1252' or 'utf-16'")
+        let cause = not_utf8();
+        Error { hint: cause.hint, ..self.error_at(offset, cause.message) }
     }
 
     /// What cutting the text from `start` on into splits needs to know.
@@ -252,6 +240,43 @@ impl Window {
             held.advance(length);
         }
     }
+}
+
+/// Finds the lines of offsets that come in order.
+pub(crate) struct LineCounter {
+    window: Window,
+    line: u64,
+    previous: u8,
+}
+
+impl LineCounter {
+    pub fn new(text: &Text) -> Result<Self> {
+        Ok(Self { window: text.window(0)?, line: 1, previous: 0 })
+    }
+
+    pub fn path(&self) -> &str {
+        self.window.text.path()
+    }
+
+    pub fn line_at(&mut self, offset: u64) -> Result<u64> {
+        loop {
+            let (block, _) = self.window.peek((offset - self.window.offset).min(BLOCK_BYTES as u64) as usize)?;
+            let Some(&last) = block.last() else { return Ok(self.line) };
+            self.line += Self::breaks(std::mem::replace(&mut self.previous, last), &block);
+            self.window.advance(block.len());
+        }
+    }
+
+    /// The line breaks in `block`, which follows the byte `previous`.
+    pub fn breaks(previous: u8, block: &[u8]) -> u64 {
+        let follows_return = |at: usize| at.checked_sub(1).map_or(previous, |at| block[at]) == b'\r';
+        memchr::memchr2_iter(b'\n', b'\r', block).filter(|&at| block[at] == b'\r' || !follows_return(at)).count() as u64
+    }
+}
+
+pub(crate) fn not_utf8() -> Error {
+    Error::invalid("the text is not UTF-8")
+        .with_hint("name its encoding with the option encoding, such as 'windows-1252' or 'utf-16'")
 }
 
 /// A value as messages quote it.

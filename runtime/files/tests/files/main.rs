@@ -1,9 +1,11 @@
 //! Files on a real disk, written and read through the crate's public interface.
 
+mod confined;
 mod csv;
 mod folders;
 mod json;
 mod parquet;
+mod skipping;
 mod writing;
 mod xlsx;
 
@@ -52,12 +54,15 @@ impl Folder {
     }
 }
 
+fn request(columns: &[usize]) -> Request {
+    Request { columns: columns.to_vec(), bounds: Vec::new(), batch_rows: 1000, batch_bytes: 1 << 20, bad_records: None }
+}
+
 /// The batches of every split. Splits and the reader cross the wire first, as on a cluster.
 fn batches(dataset: &Dataset, columns: &[usize], bounds: &[Bound], split_bytes: u64) -> Result<Vec<RecordBatch>> {
     let sent = postcard::to_stdvec(&(dataset.reader(), dataset.splits(columns, split_bytes)?)).unwrap();
     let (reader, splits): (_, Vec<_>) = postcard::from_bytes(&sent).unwrap();
-    let request =
-        Request { columns: columns.to_vec(), bounds: bounds.to_vec(), batch_rows: 1000, batch_bytes: 1 << 20 };
+    let request = Request { bounds: bounds.to_vec(), ..request(columns) };
     let (files, mut all) = (Files::default(), Vec::new());
     for split in splits {
         all.extend(files.read(&reader, &split, &request)?.collect::<Result<Vec<_>>>()?);

@@ -190,6 +190,13 @@ impl Block {
         start..(self.starts[index + 1] as usize - 1).max(start)
     }
 
+    /// The bytes of the line whose first field is `first`.
+    pub fn record(&self, first: usize) -> Range<usize> {
+        let start = self.starts[first];
+        let mut ends = self.breaks.iter().map(|&fields| self.starts[fields as usize]);
+        start as usize..ends.find(|&end| end > start).map_or(self.data.len(), |end| end as usize - 1)
+    }
+
     pub fn offset_of(&self, field: usize) -> u64 {
         self.offset + u64::from(self.starts[field])
     }

@@ -10,12 +10,13 @@ use arrow_schema::FieldRef;
 use super::block::{Block, Line};
 use super::quotes::starts_inside;
 use super::{CsvOptions, Layout};
+use crate::Result;
 use crate::formats::cells::{self, Cells};
+use crate::formats::skipping::Skipper;
 use crate::formats::text::{BLOCK_BYTES, SAMPLE_HINT, Text, Window, excerpt};
 use crate::formats::views::{INLINE_BYTES, view};
 use crate::formats::{Decoded, Decoder, Wanted};
 use crate::types::position;
-use crate::{Error, Result};
 
 /// Wide rows take larger blocks, up to this size, so that batches do not get short.
 const MAX_BLOCK_BYTES: usize = 2 << 20;
@@ -35,6 +36,16 @@ pub(crate) struct CsvDecoder {
     rows: Vec<u32>,
     done: usize,
     batch_rows: usize,
+    skipper: Option<Skipper>,
+}
+
+/// A row that cannot be read.
+struct Misfit {
+    /// Its first field, and the field at fault.
+    row: usize,
+    field: usize,
+    what: String,
+    hint: &'static str,
 }
 
 impl CsvDecoder {
@@ -56,6 +67,7 @@ impl CsvDecoder {
         Ok(Self {
             options: options.clone(),
             columns: wanted.fields.iter().map(|field| (field.clone(), place(field))).collect(),
+            skipper: Skipper::new(wanted.bad_records, &text)?,
             window: text.window(start)?,
             end: range.end,
             inside,
@@ -78,7 +90,7 @@ impl CsvDecoder {
         }
         let (block, width) = (&self.block, self.layout.names.len());
         let keeps_blank = self.options.keep_empty_rows || width == 1;
-        let mut short = Vec::new();
+        let (mut short, mut misfits) = (Vec::new(), Vec::new());
         self.rows.clear();
         self.done = 0;
         for line in block.lines().skip(inside.into()).take_while(|line| block.offset_of(line.first) < self.end) {
@@ -91,43 +103,59 @@ impl CsvDecoder {
             } else if line.fields < width
                 || !(width..line.fields).all(|extra| block.value(line.first + extra).is_empty())
             {
-                return Err(self.wrong_width(line));
+                misfits.push(line);
+                continue;
             }
             self.rows.push(line.first as u32);
         }
+        misfits.into_iter().try_for_each(|line| self.skip(self.wrong_width(line)))?;
         for (row, line) in short {
             self.rows[row] = self.block.pad(line, width).first as u32;
         }
         Ok(true)
     }
 
+    /// Fails unless the row may be left out.
     #[cold]
-    fn wrong_width(&self, line: Line) -> Error {
+    fn skip(&mut self, misfit: Misfit) -> Result<()> {
+        let block = &self.block;
+        if let Some(skipper) = &mut self.skipper
+            && skipper.skips(&block.data, block.offset, block.record(misfit.row), &misfit.what)?
+        {
+            return Ok(());
+        }
+        Err(self.window.text.error_at(block.offset_of(misfit.field), misfit.what).with_hint(misfit.hint))
+    }
+
+    fn wrong_width(&self, line: Line) -> Misfit {
         let (found, width) = (line.fields, self.layout.names.len());
         let plural = |count| if count == 1 { "" } else { "s" };
         let what =
             format!("the row has {found} field{}, but the file has {width} column{}", plural(found), plural(width));
-        self.window.text.error_at(self.block.offset_of(line.first), what).with_hint(if found < width {
-            "to read missing fields as NULL, set the option null_padding to true"
-        } else {
-            "a value that holds the delimiter needs quotes; for another layout, set the option delimiter or skip"
-        })
+        let hint = match found < width {
+            true => "to read missing fields as NULL, set the option null_padding to true",
+            false => {
+                "a value that holds the delimiter needs quotes; for another layout, set the option delimiter or skip"
+            }
+        };
+        Misfit { row: line.first, field: line.first, what, hint }
     }
 
-    fn column(&self, rows: &[u32], field: &FieldRef, place: usize) -> Result<ArrayRef> {
+    fn column(&self, rows: &[u32], field: &FieldRef, place: usize) -> Result<ArrayRef, Misfit> {
         let column = Column { block: &self.block, rows, place, null: self.options.null.as_deref() };
         if !cells::is_parsed(field.data_type()) {
             return Ok(column.strings(self.layout.is_padded));
         }
         let spelling = &self.layout.spellings[place];
         cells::parse(&column, field.data_type(), spelling).map_err(|row| {
-            let index = rows[row] as usize + place;
-            let (value, type_name) = (excerpt(self.block.value(index)), cells::type_name(field.data_type()));
+            let row = rows[row] as usize;
+            let (value, type_name) = (excerpt(self.block.value(row + place)), cells::type_name(field.data_type()));
             let what = format!("column {} holds {value}, which does not fit its type, {type_name}", field.name());
-            self.window.text.error_at(self.block.offset_of(index), what).with_hint(match spelling.inferred {
+            let hint = match spelling.inferred {
                 true => SAMPLE_HINT,
                 false => "declare the column as VARCHAR, or name the value with the option null",
-            })
+            };
+            Misfit { row, field: row + place, what, hint }
         })
     }
 }
@@ -138,12 +166,26 @@ impl Decoder for CsvDecoder {
             return Ok(None);
         }
         let left = &self.rows[self.done..];
-        let rows = &left[..left.len().div_ceil(left.len().div_ceil(self.batch_rows).max(1))];
-        let columns =
-            self.columns.iter().map(|(field, place)| place.map(|place| self.column(rows, field, place)).transpose());
-        let decoded = Decoded { columns: columns.collect::<Result<_>>()?, rows: rows.len() };
-        self.done += decoded.rows;
-        Ok(Some(decoded))
+        let mut rows = &left[..left.len().div_ceil(left.len().div_ceil(self.batch_rows).max(1))];
+        loop {
+            let columns = self
+                .columns
+                .iter()
+                .map(|(field, place)| place.map(|place| self.column(rows, field, place)).transpose());
+            match columns.collect() {
+                Ok(columns) => {
+                    self.done += rows.len();
+                    return Ok(Some(Decoded { columns, rows: rows.len() }));
+                }
+                Err(misfit) if misfit.row == rows[0] as usize => {
+                    self.skip(misfit)?;
+                    self.done += 1;
+                    return Ok(Some(Decoded { columns: Vec::new(), rows: 0 }));
+                }
+                // The rows before it come first.
+                Err(misfit) => rows = &rows[..rows.iter().take_while(|&&row| row as usize != misfit.row).count()],
+            }
+        }
     }
 }
 

@@ -12,13 +12,14 @@ use arrow::json::reader::ReaderBuilder;
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 use serde::{Deserialize, Serialize};
 
+use super::skipping::Skipper;
 use super::text::{BLOCK_BYTES, Extent, Text, TextOptions, Window};
 use super::{Decoded, Decoder, Part, Source, Wanted};
 use crate::system::Input;
 use crate::types::{distinct_names, field_position, position};
 use crate::{Error, Result, Split};
 use flat::FlatLines;
-use read::Records;
+use read::{BadLines, Records};
 use shape::Observer;
 use values::Decoders;
 
@@ -31,6 +32,8 @@ pub(crate) struct Layout {
     keys: Vec<(String, String)>,
     /// The columns come from the sample, and were not declared.
     inferred: bool,
+    /// Each record has a line of its own.
+    is_lines: bool,
 }
 
 pub(crate) struct JsonFile {
@@ -48,6 +51,12 @@ impl JsonFile {
             ReaderBuilder::new_with_field(Field::new("row", DataType::Null, true)).with_decoder_factory(factory.clone())
         };
         let mut records = Records::new(&text, 0..u64::MAX, options.max_record_bytes, builder)?;
+        let (object_lines, other_lines) = top_lines(&text)?;
+        let is_lines = object_lines > other_lines;
+        if is_lines {
+            // The task that reads a bad line reports it, or skips it if asked to.
+            records.bad_lines = BadLines::Ignore;
+        }
         let (mut rows, mut is_whole) = (0, false);
         while !is_whole && options.sample_rows.map_or(records.offset() < budget, |wanted| rows < wanted) {
             match records.next(budget)? {
@@ -66,17 +75,21 @@ impl JsonFile {
             Some(declared) if !is_whole => declared.iter().cloned().collect(),
             _ => found.iter().zip(names).map(|(field, name)| field.as_ref().clone().with_name(name)).collect(),
         };
-        let layout = Arc::new(Layout { keys, inferred: declared.is_none() });
-        Ok(Self { fields, layout, extent: text.extent(0, has_a_record_a_line(&text)?, rows) })
+        let layout = Arc::new(Layout { keys, inferred: declared.is_none(), is_lines });
+        Ok(Self { fields, layout, extent: text.extent(0, is_lines && other_lines == 0, rows) })
     }
 }
 
-/// Whether the lines at the top each hold one object.
-fn has_a_record_a_line(text: &Text) -> Result<bool> {
+/// Of the lines at the top, how many look like one object each, and how many do not.
+fn top_lines(text: &Text) -> Result<(usize, usize)> {
     let (top, _) = text.window(0)?.peek(BLOCK_BYTES)?;
     let whole_lines = &top[..memchr::memrchr(b'\n', &top).unwrap_or(0)];
-    let mut lines = whole_lines.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
-    Ok(!whole_lines.is_empty() && lines.all(|line| matches!(line, [] | [b'{', .., b'}'])))
+    let lines = whole_lines.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_end).filter(|line| !line.is_empty());
+    let objects = lines
+        .clone()
+        .filter(|line| matches!(line, [b'{', .., b'}']) && !top.trim_ascii_start().starts_with(b"["))
+        .count();
+    Ok((objects, lines.count() - objects))
 }
 
 impl Source for JsonFile {
@@ -124,7 +137,10 @@ impl JsonDecoder {
         let builder = move || {
             ReaderBuilder::new(schema.clone()).with_batch_size(batch_rows).with_decoder_factory(factory.clone())
         };
-        let records = Records::new(&text, start..end, options.max_record_bytes, builder)?;
+        let mut records = Records::new(&text, start..end, options.max_record_bytes, builder)?;
+        if let Some(skipper) = Skipper::new(wanted.bad_records.clone().filter(|_| layout.is_lines), &text)? {
+            records.bad_lines = BadLines::Offer(Box::new(skipper));
+        }
         Ok(Self { flat, records, end, block_bytes: BLOCK_BYTES.min(options.max_record_bytes), wanted })
     }
 }
