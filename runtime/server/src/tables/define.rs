@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::Field;
-use mapfold_sql::{Catalog, Options, Query, RelationKind, SqlError, TableName};
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Field, SchemaRef};
+use mapfold_exec::Sinks;
+use mapfold_sql::{Catalog, Options, Query, RelationKind, Settings, SqlError, TableName};
 use mapfold_storage::names::{Command, NewTable, TableFile, TableKind, table_directory};
 use mapfold_storage::{Error, Lease};
 
 use super::definition::{Columns, Definition, Layout, encode};
 use super::rows::{Write, count_rows};
 use super::scope::{Entry, plain};
-use super::{Outcome, Result, Run, Scope, refused};
+use super::{Outcome, Result, Run, Scope, Tables, refused};
 
 /// What every CREATE says.
 pub(super) struct New {
@@ -34,6 +36,43 @@ fn check_kind(entry: &Entry, kind: RelationKind) -> Result<()> {
         (true, RelationKind::Table) => Err(SqlError::new(format!("{name} is a view, not a table"))),
         (false, RelationKind::View) => Err(SqlError::new(format!("{name} is a table, not a view"))),
         _ => Ok(()),
+    }
+}
+
+impl Tables {
+    /// Writes `batches`, which have `schema`, on this thread, as the temporary table `name`.
+    /// An error leaves nothing behind.
+    pub fn stage(
+        &self,
+        name: &str,
+        schema: SchemaRef,
+        batches: &mut dyn Iterator<Item = Result<RecordBatch>>,
+    ) -> Result<()> {
+        let scope = self.scope(&Settings::default());
+        let layout = Layout::new(schema.fields().iter().map(|field| Field::clone(field)).collect(), Vec::new())?;
+        let new = New {
+            name: TableName { schema: None, name: name.into() },
+            temporary: true,
+            if_not_exists: false,
+            or_replace: false,
+        };
+        let place = scope.place(&new, RelationKind::Table)?;
+        let write = Write {
+            table: name,
+            layout: &layout,
+            is_temporary: true,
+            version: Default::default(),
+            replaces: false,
+            is_grouped: true,
+        };
+        let (lease, order) = scope.begin(&write)?;
+        let failed = |error: mapfold_exec::Error| SqlError::new(error.to_string());
+        let mut sink = self.storage.open(&order).map_err(failed)?;
+        for batch in batches {
+            sink.write(batch?.into()).map_err(failed)?;
+        }
+        let files = write.name_files(&lease, [&sink.finish().map_err(failed)?[..]])?;
+        scope.create(&new, &place, &Definition::Stored(layout), Some(lease), files).map(drop)
     }
 }
 

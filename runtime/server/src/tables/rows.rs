@@ -116,32 +116,50 @@ impl Scope {
         self.commit(entry.is_temporary, lease, |lease| Command::ChangeRows { lease, change }).map_err(refused)
     }
 
-    /// Has the query's tasks write its rows, and names their files in task order.
+    /// Has the query's tasks write its rows.
     pub(super) fn write<E: From<SqlError>>(
         &self,
         write: &Write,
         mut query: Query,
         run: Run<E>,
     ) -> Result<(Lease, Vec<TableFile>), E> {
+        let (lease, order) = self.begin(write)?;
+        if !write.is_grouped && !write.layout.partitioned_by.is_empty() {
+            query.plan = sorted_by(query.plan, &write.layout.partitioned_by);
+        }
+        let batches = run(query, Some((write.table.into(), order)))?;
+        let receipts = batches.iter().flat_map(|batch| batch.column(0).as_binary_view().iter().flatten());
+        let files = write.name_files(&lease, receipts)?;
+        Ok((lease, files))
+    }
+
+    /// Gives the write's lease, and the order for its sinks.
+    pub(super) fn begin(&self, write: &Write) -> Result<(Lease, Vec<u8>)> {
         let target = match write.is_temporary {
             true => StorePath::root().join(&format!(".temporary/{}", escape_name(write.table))),
             false => table_directory(write.table),
         };
         let lease = self.store()?.lease(&target.map_err(refused)?, write.replaces).map_err(refused)?;
-        if !write.is_grouped && !write.layout.partitioned_by.is_empty() {
-            query.plan = sorted_by(query.plan, &write.layout.partitioned_by);
-        }
-        let order = Order { table: write.table.into(), layout: write.layout.clone(), ticket: lease.ticket() };
+        let order = encode(&Order { table: write.table.into(), layout: write.layout.clone(), ticket: lease.ticket() })?;
+        Ok((lease, order))
+    }
+}
+
+impl Write<'_> {
+    /// The names sort as the receipts do.
+    pub fn name_files<'a>(
+        &self,
+        lease: &Lease,
+        receipts: impl IntoIterator<Item = &'a [u8]>,
+    ) -> Result<Vec<TableFile>> {
         let mut files = Vec::new();
-        for batch in run(query, Some((write.table.into(), encode(&order)?)))? {
-            for receipt in batch.column(0).as_binary_view().iter().flatten() {
-                for (directory, file) in decode::<Receipt>(receipt)? {
-                    let name = format!("{directory}/{:010}-{}-{:06}.parquet", write.version.0, lease.id(), files.len());
-                    files.push((name.trim_start_matches('/').to_owned(), file));
-                }
+        for receipt in receipts {
+            for (directory, file) in decode::<Receipt>(receipt)? {
+                let name = format!("{directory}/{:010}-{}-{:06}.parquet", self.version.0, lease.id(), files.len());
+                files.push((name.trim_start_matches('/').to_owned(), file));
             }
         }
-        Ok((lease, files))
+        Ok(files)
     }
 }
 
