@@ -55,6 +55,7 @@ def parse() -> argparse.Namespace:
     add("--runs", type=int, help="timed runs after the warm-up; the median counts (default: 3, or 31 for small)")
     add("--memory", help="mapfold's --memory")
     add("--slots", help="mapfold's --slots")
+    add("--cluster", type=int, metavar="N", help="run mapfold through a cluster of N workers on this machine")
     add("--timeout", type=float, default=300, help="seconds that mapfold gets for a query (default: 300)")
     add("--check", action="store_true", help="check answers only")
     add("--no-check", action="store_true", help="take times only")
@@ -65,6 +66,8 @@ def parse() -> argparse.Namespace:
         options.peers = [] if options.check or options.prepare else SUITES[options.suite][1]
     if unknown := set(options.peers) - set(PEERS):
         parser.error(f"unknown peers: {', '.join(sorted(unknown))}")
+    if options.cluster and options.suite == "memory":
+        parser.error("the memory suite measures one process, so it takes no --cluster")
     return options
 
 

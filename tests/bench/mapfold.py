@@ -1,10 +1,14 @@
 """Drives the mapfold binary as a script would: SQL in, an Arrow stream out of a pipe."""
 
+import atexit
 import json
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +16,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from arguments import DATA
 from peers import literal
 from workload import Query, Tables
 
@@ -54,10 +59,16 @@ class Pipe:
 
 
 class Mapfold:
-    def __init__(self, binary: Path, flags: list[str], tables: Tables, timeout: float) -> None:
-        self.folder = tempfile.TemporaryDirectory(prefix="mapfold-bench-")
-        self.command = [str(binary.absolute()), "--format", "arrow", "--data-dir", f"{self.folder.name}/data", *flags]
-        self.errors = Path(self.folder.name, "errors")
+    def __init__(self, binary: Path, flags: list[str], tables: Tables, timeout: float, workers: int | None) -> None:
+        self.folder = tempfile.mkdtemp(prefix="mapfold-bench-")
+        atexit.register(shutil.rmtree, self.folder)
+        self.command = [str(binary.absolute()), "--format", "arrow", "--data-dir", f"{self.folder}/data"]
+        self.environment = {name: value for name, value in os.environ.items() if name != "MAPFOLD_URL"}
+        if workers:
+            self.start_cluster(workers, flags)
+        else:
+            self.command += flags
+        self.errors = Path(self.folder, "errors")
         self.timeout = timeout
         self.process: subprocess.Popen[bytes] | None = None
         definitions = [
@@ -66,10 +77,26 @@ class Mapfold:
         ]
         self.fresh(Query("tables", "".join(definitions) + "SELECT 1"))
 
+    def start_cluster(self, workers: int, flags: list[str]) -> None:
+        folder, log = Path(self.folder, "cluster"), Path(self.folder, "cluster.log")
+        command = [self.command[0], "cluster", "up", f"--dir={folder}", f"--workers={workers}", f"--allow-path={DATA}"]
+        with log.open("wb") as output:
+            cluster = subprocess.Popen([*command, *flags], stdout=output, stderr=output, env=self.environment)
+        atexit.register(cluster.wait)
+        atexit.register(cluster.terminate)
+        while not (folder / "endpoint.json").exists():
+            if cluster.poll() is not None:
+                raise Failed(log.read_text())
+            time.sleep(0.05)
+        endpoint = json.loads((folder / "endpoint.json").read_text())
+        self.environment |= {"MAPFOLD_URL": endpoint["url"], "MAPFOLD_TOKEN": endpoint["token"]}
+
     def start(self, command: list[str]) -> subprocess.Popen[bytes]:
         with self.errors.open("wb") as errors:
             pipe = subprocess.PIPE
-            return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors, pipesize=PIPE_BYTES)
+            return subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=errors, pipesize=PIPE_BYTES, env=self.environment
+            )
 
     def failure(self, process: subprocess.Popen[bytes]) -> Failed:
         status = process.wait()
@@ -111,7 +138,7 @@ class Mapfold:
 
     def with_peak(self, query: Query) -> tuple[pa.Table, int]:
         """Also returns the peak resident memory, in bytes."""
-        peak = Path(self.folder.name, "peak")
+        peak = Path(self.folder, "peak")
         result = self.fresh(query, (sys.executable, "-S", "-c", REPORT_PEAK, str(peak), str(self.timeout)))
         return result, int(peak.read_text())
 

@@ -31,7 +31,7 @@ def selected(workload: Workload, options: Namespace) -> Workload:
 def start_mapfold(workload: Workload, options: Namespace, memory: str | None) -> Mapfold:
     flags = [f"--{flag}={value}" for flag, value in [("memory", memory), ("slots", options.slots)] if value]
     binary: Path = options.binary or build_release()
-    return Mapfold(binary, flags, workload.tables, options.timeout)
+    return Mapfold(binary, flags, workload.tables, options.timeout, options.cluster)
 
 
 def median_seconds(engine: peers.Engine, query: Query, runs: int) -> float:
