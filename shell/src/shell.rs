@@ -38,7 +38,7 @@ impl Shell {
         let _running = self.interrupts.start_statement()?;
         let mut bars = ProgressBars::start(self.session.watch());
         match self.session.execute(sql)? {
-            Outcome::Done => {}
+            Outcome::Done | Outcome::Changed(_) => {}
             Outcome::Text(text) => {
                 bars.clear();
                 self.output.print_text(&text)?;

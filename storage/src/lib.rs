@@ -18,7 +18,7 @@ mod format;
 mod ids;
 mod name_node;
 pub mod names;
-mod net;
+pub mod net;
 mod path;
 pub mod protocol;
 pub mod replicas;

@@ -19,7 +19,7 @@ use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Channel, Endpoint, Server};
 use tonic::{Code, Response, Status};
 
-pub(crate) use self::generated::Frame;
+pub use self::generated::Frame;
 use self::generated::data_node_client::DataNodeClient;
 use self::generated::name_node_client::NameNodeClient;
 use crate::error::{Error, Result};
@@ -51,7 +51,7 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     builder.worker_threads(threads).enable_all().build().expect("threads can be started")
 });
 
-pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     RUNTIME.block_on(future)
 }
 
@@ -83,13 +83,13 @@ impl Tokens {
 }
 
 /// Takes the same time wherever the two differ.
-pub(crate) fn same_token(a: &str, b: &str) -> bool {
+pub fn same_token(a: &str, b: &str) -> bool {
     let difference = a.bytes().zip(b.bytes()).fold(0, |sum, (a, b)| sum | (a ^ b));
     a.len() == b.len() && std::hint::black_box(difference) == 0
 }
 
 /// The token of a caller that speaks this version's protocol.
-pub(crate) fn bearer(metadata: &MetadataMap) -> Result<&str, Status> {
+pub fn bearer(metadata: &MetadataMap) -> Result<&str, Status> {
     let text = |name| metadata.get(name).and_then(|value| value.to_str().ok());
     let token = text("authorization").and_then(|value| value.strip_prefix("Bearer "));
     let token = token.ok_or_else(|| Status::unauthenticated("no token"))?;
@@ -117,21 +117,21 @@ pub async fn serve(listener: TcpListener, routes: Routes) -> Result<()> {
 }
 
 impl Frame {
-    pub(crate) fn of(message: &impl Serialize) -> Frame {
+    pub fn of(message: &impl Serialize) -> Frame {
         let message = postcard::to_stdvec(message).expect("messages have known lengths").into();
         Frame { message, ..Frame::default() }
     }
 
-    pub(crate) fn carrying(self, data: Bytes) -> Frame {
+    pub fn carrying(self, data: Bytes) -> Frame {
         Frame { checksum: crc32fast::hash(&data), data, ..self }
     }
 
-    pub(crate) fn message<T: DeserializeOwned>(&self) -> Result<T> {
+    pub fn message<T: DeserializeOwned>(&self) -> Result<T> {
         postcard::from_bytes(&self.message)
             .map_err(|error| Error::Invalid(format!("a message cannot be decoded: {error}")))
     }
 
-    pub(crate) fn checked_data(&self) -> Result<Bytes> {
+    pub fn checked_data(&self) -> Result<Bytes> {
         if crc32fast::hash(&self.data) != self.checksum {
             return Err(Error::Unavailable("data was damaged on the network".into()));
         }
@@ -140,7 +140,7 @@ impl Frame {
 }
 
 /// Connections to other processes, made on first use and again after a failure.
-pub(crate) struct Peers {
+pub struct Peers {
     token: AsciiMetadataValue,
     channels: Mutex<HashMap<String, Channel>>,
 }
@@ -152,7 +152,7 @@ impl Peers {
     }
 
     /// Tries each master once.
-    pub fn ask<T: DeserializeOwned>(&self, masters: &[String], request: &Request) -> Result<T> {
+    pub(crate) fn ask<T: DeserializeOwned>(&self, masters: &[String], request: &Request) -> Result<T> {
         let frame = Frame::of(request);
         let mut outcome = Err(Error::Invalid("no master's URL is given".into()));
         for url in masters {
@@ -166,7 +166,7 @@ impl Peers {
         outcome
     }
 
-    pub fn read(&self, from: &Address, request: &ReadRequest) -> Result<Bytes> {
+    pub(crate) fn read(&self, from: &Address, request: &ReadRequest) -> Result<Bytes> {
         let mut client = DataNodeClient::new(self.channel(&from.url)?);
         let frame = received(&from.url, block_on(client.read(self.request(Frame::of(request)))))?;
         frame.message::<Result<()>>()??;
@@ -180,7 +180,7 @@ impl Peers {
     }
 
     /// Starts to send a block down a pipeline of at least one node.
-    pub fn write(&self, block: Block, pipeline: &[Address]) -> Outlet {
+    pub(crate) fn write(&self, block: Block, pipeline: &[Address]) -> Outlet {
         let Address { node, url } = pipeline[0].clone();
         let (frames, queued) = mpsc::channel(4);
         let (request, channel) = (self.request(ReceiverStream::new(queued)), self.channel(&url));
@@ -192,14 +192,14 @@ impl Peers {
         outlet
     }
 
-    fn request<T>(&self, body: T) -> tonic::Request<T> {
+    pub fn request<T>(&self, body: T) -> tonic::Request<T> {
         let mut request = tonic::Request::new(body);
         request.metadata_mut().insert("authorization", self.token.clone());
         request.metadata_mut().insert(VERSION_HEADER, AsciiMetadataValue::from_static(VERSION));
         request
     }
 
-    fn channel(&self, url: &str) -> Result<Channel> {
+    pub fn channel(&self, url: &str) -> Result<Channel> {
         let mut channels = lock(&self.channels);
         if let Some(channel) = channels.get(url) {
             return Ok(channel.clone());

@@ -66,7 +66,7 @@ impl Connection {
         Ok(match self.0.execute(sql)? {
             Outcome::Rows(batches) => Some(batches.map(|batch| Ok(texts(&batch?))).collect::<Result<Vec<_>, Error>>()?.concat()),
             Outcome::Text(text) => Some(text.lines().map(|line| vec![line.to_owned()]).collect()),
-            Outcome::Done => None,
+            Outcome::Done | Outcome::Changed(_) => None,
         })
     }
 

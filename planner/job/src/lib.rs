@@ -19,5 +19,5 @@ pub use step::{
     AggregateCall, Aggregation, Condition, Filter, Frame, FrameEdge, FrameUnit, Join, JoinKind, Presence, Side, Sieve,
     Sort, SortKey, Step, Unnest, Window, WindowCall,
 };
-pub use task::{Portion, Summary, Task, Work};
+pub use task::{Extent, Portion, Summary, Task, TaskSettings, Work};
 pub use wire::Table;

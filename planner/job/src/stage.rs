@@ -83,6 +83,8 @@ pub struct Scan {
     pub names: Vec<Arc<str>>,
     /// In a job, all of them; in a task, its own.
     pub splits: Vec<Split>,
+    /// For each split, the workers that have its block. Empty if none has any.
+    pub near: Vec<Vec<u32>>,
 }
 
 /// How a stage's rows are divided into partitions for its readers.
@@ -126,6 +128,7 @@ impl Scan {
             columns: columns.clone(),
             names: names.clone(),
             splits: splits.into(),
+            near: Vec::new(),
         }
     }
 }

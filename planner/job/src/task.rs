@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use mapfold_files::BadRecord;
 use serde::{Deserialize, Serialize};
 
 use crate::{Pipeline, Shuffle, Table};
@@ -14,7 +15,30 @@ pub struct Task {
     pub shuffle: Shuffle,
     /// How many partitions a hash shuffle makes; the same throughout a job.
     pub hash_partitions: usize,
+    pub settings: TaskSettings,
+    pub input: Extent,
+}
+
+/// What of a session's settings a task has to know.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskSettings {
     pub time_zone: String,
+    /// A map may skip this many records that it cannot read or evaluate.
+    pub max_bad_records: u64,
+}
+
+impl Default for TaskSettings {
+    fn default() -> Self {
+        Self { time_zone: "UTC".into(), max_bad_records: 0 }
+    }
+}
+
+/// About how much a task reads from its source, and which workers have that on their disks.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Extent {
+    pub rows: u64,
+    pub bytes: u64,
+    pub near: Vec<u32>,
 }
 
 /// Which of its source's rows a task takes.
@@ -49,6 +73,7 @@ pub struct Summary {
     pub bytes: u64,
     /// Evenly spaced sort keys, if the shuffle asked for them.
     pub sample: Option<Table>,
+    pub bad_records: Vec<BadRecord>,
 }
 
 impl Summary {

@@ -75,6 +75,18 @@ impl Batch {
         Ok(Self { columns: columns.collect::<Result<_>>()?, rows: batches.iter().map(|batch| batch.rows).sum() })
     }
 
+    /// The next batches, up to the first that takes them past `bytes`.
+    pub(crate) fn gather(batches: &mut impl Iterator<Item = Self>, bytes: usize) -> Option<Vec<Self>> {
+        let (mut some, mut taken) = (Vec::new(), 0);
+        while taken <= bytes
+            && let Some(batch) = batches.next()
+        {
+            taken += batch.bytes();
+            some.push(batch);
+        }
+        (!some.is_empty()).then_some(some)
+    }
+
     /// The form in which to hold on to rows: no dictionaries, and no strings that are not theirs.
     pub(crate) fn compact(&self) -> Result<Self> {
         let columns = self.columns.iter().map(|array| compact(&flat(array)?));

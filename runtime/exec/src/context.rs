@@ -1,12 +1,12 @@
 //! What a task is given to work with, and what it counts.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use datafusion_common::config::ConfigOptions;
-use mapfold_files::Files;
-use mapfold_job::StageId;
+use mapfold_files::{BadRecord, Files};
+use mapfold_job::{StageId, TaskSettings};
 
 use crate::{Batch, Error, Output, Pool, Result, Scratch};
 
@@ -23,7 +23,7 @@ pub struct Resources {
 
 /// Opens the writer that a `Step::Write` asks for.
 pub trait Sinks: Send + Sync {
-    fn open(&self, order: &[u8]) -> Result<Box<dyn Sink>>;
+    fn open(&self, order: &[u8], memory: usize) -> Result<Box<dyn Sink>>;
 }
 
 /// One attempt's part of a table. Dropping it unfinished abandons what it wrote.
@@ -36,7 +36,7 @@ pub trait Sink {
 /// The committed outputs of each stage that a task reads, in task order.
 pub type Inputs = HashMap<StageId, Arc<[Arc<Output>]>>;
 
-/// Shared by the attempts of one stage.
+/// One attempt's. Other threads may read them while it runs.
 #[derive(Debug, Default)]
 pub struct Counters {
     pub rows_read: Counter,
@@ -47,6 +47,55 @@ pub struct Counters {
     pub rows_not_combined: Counter,
     /// Rows that a join's sieve dropped early.
     pub rows_sieved: Counter,
+    /// Goes up whenever the attempt does anything.
+    pub pulse: Counter,
+    pub(crate) rows_expected: Counter,
+}
+
+/// What [`Counters`] came to.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Counts {
+    pub rows_read: u64,
+    pub bytes_spilled: u64,
+    pub spills: u64,
+    pub rows_not_combined: u64,
+    pub rows_sieved: u64,
+}
+
+impl Counters {
+    pub fn counts(&self) -> Counts {
+        Counts {
+            rows_read: self.rows_read.get(),
+            bytes_spilled: self.bytes_spilled.get(),
+            spills: self.spills.get(),
+            rows_not_combined: self.rows_not_combined.get(),
+            rows_sieved: self.rows_sieved.get(),
+        }
+    }
+
+    /// Of its source's rows, from 0 to 1.
+    pub fn share_read(&self) -> f32 {
+        (self.rows_read.get() as f32 / self.rows_expected.get().max(1) as f32).min(1.0)
+    }
+}
+
+/// The records that an attempt has gone on without.
+pub(crate) struct Skipped {
+    pub limit: u64,
+    records: Mutex<Vec<BadRecord>>,
+}
+
+impl Skipped {
+    /// Returns whether it is within the limit.
+    pub fn accept(&self, record: BadRecord) -> bool {
+        let mut records = self.records.lock().unwrap_or_else(PoisonError::into_inner);
+        records.push(record);
+        records.len() as u64 <= self.limit
+    }
+
+    pub fn take(&self) -> Vec<BadRecord> {
+        std::mem::take(&mut self.records.lock().unwrap_or_else(PoisonError::into_inner))
+    }
 }
 
 #[derive(Debug, Default)]
@@ -78,10 +127,18 @@ pub(crate) struct Context {
     /// The memory of each part of the task that holds rows.
     pub share: usize,
     pub batch_rows: usize,
+    pub skipped: Arc<Skipped>,
 }
 
 impl Context {
+    pub fn new(attempt: Attempt, settings: &TaskSettings, share: usize) -> Self {
+        let (config, batch_rows) = (mapfold_functions::config(&settings.time_zone), attempt.resources.batch_rows);
+        let skipped = Arc::new(Skipped { limit: settings.max_bad_records, records: Mutex::default() });
+        Self { attempt, config, share, batch_rows, skipped }
+    }
+
     pub fn check_cancelled(&self) -> Result<()> {
+        self.counters().pulse.add(1);
         match self.attempt.cancelled.load(Ordering::Relaxed) {
             true => Err(Error::Cancelled),
             false => Ok(()),
@@ -131,6 +188,6 @@ impl Context {
         let resources = Arc::new(Resources { files, scratch, outputs, task_bytes: share, batch_rows, sinks: None });
         let attempt =
             Attempt { resources, inputs: Arc::default(), counters: Arc::default(), cancelled: Arc::default() };
-        Self { attempt, config: mapfold_functions::config("UTC"), share, batch_rows }
+        Self::new(attempt, &TaskSettings::default(), share)
     }
 }

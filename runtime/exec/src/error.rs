@@ -5,7 +5,7 @@ use datafusion_common::DataFusionError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum Error {
     /// The query or its data is at fault, and would be on any machine.
     #[error("{message}")]
@@ -13,6 +13,9 @@ pub enum Error {
     /// A disk let the task down. Another attempt may succeed.
     #[error("{message}")]
     Machine { message: String, hint: Option<String> },
+    /// Another task's output cannot be fetched. Whoever supplied the inputs numbered them.
+    #[error("{message}")]
+    InputLost { input: usize, message: String },
     #[error("the query was cancelled")]
     Cancelled,
     /// A LIMIT has its rows, so the steps before it can stop. It never leaves a task.

@@ -22,9 +22,9 @@ mod steps;
 mod task;
 
 pub use batch::Batch;
-pub use context::{Attempt, Counter, Counters, Inputs, Resources, Sink, Sinks};
+pub use context::{Attempt, Counter, Counters, Counts, Inputs, Resources, Sink, Sinks};
 pub use error::{Error, Result};
 pub use memory::Pool;
-pub use shuffle::{Output, Rows};
+pub use shuffle::{BlockInfo, Blocks, Fetch, Output, Packed, Rows};
 pub use spill::Scratch;
 pub use task::run;

@@ -60,7 +60,9 @@ pub(crate) fn produce(source: &Source, work: &Work, bounds: Vec<Bound>, context:
 
 fn read_files(scan: &Scan, bounds: Vec<Bound>, context: &Context, emit: Emit) -> Result<()> {
     let (batch_rows, batch_bytes) = (context.batch_rows, context.batch_bytes());
-    let request = Request { columns: scan.columns.clone(), bounds, batch_rows, batch_bytes };
+    let skipped = Some(context.skipped.clone()).filter(|skipped| skipped.limit > 0);
+    let bad_records = skipped.map(|skipped| Arc::new(move |record| skipped.accept(record)) as _);
+    let request = Request { columns: scan.columns.clone(), bounds, batch_rows, batch_bytes, bad_records };
     for split in &scan.splits {
         for batch in context.attempt.resources.files.read(&scan.reader, split, &request)? {
             emit(batch?.into())?;

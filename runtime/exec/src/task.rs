@@ -8,15 +8,15 @@ use crate::join::Joiner;
 use crate::shuffle::{OutputBuffer, read_all};
 use crate::sort::Sorter;
 use crate::source::produce;
-use crate::steps::{Best, Coalesce, Expand, Filter, Limit, Window, Write, unnest};
+use crate::steps::{Best, Coalesce, Expand, Filter, Limit, Tolerant, Window, Write, unnest};
 use crate::{Attempt, Batch, Error, Output, Result};
 
 type Chain<'a> = [Box<dyn Operator + 'a>];
 
 pub fn run(task: &Task, attempt: Attempt) -> Result<Output> {
     let (share, table_share) = shares(task, &attempt);
-    let (config, batch_rows) = (mapfold_functions::config(&task.time_zone), attempt.resources.batch_rows);
-    let context = &Context { attempt, config, share, batch_rows };
+    let context = &Context::new(attempt, &task.settings, share);
+    context.counters().rows_expected.add(task.input.rows as usize);
     let mut chain: Vec<Box<dyn Operator>> = Vec::new();
     let (mut bounds, mut needs_source) = (Vec::new(), true);
     for step in &task.pipeline.steps {
@@ -49,6 +49,14 @@ pub fn run(task: &Task, attempt: Attempt) -> Result<Output> {
             Step::Limit { skip, rows } => chain.push(Box::new(Limit { skip: *skip, rows: rows.unwrap_or(u64::MAX) })),
             Step::Unnest(plan) => chain.push(Box::new(unnest(plan, context))),
             Step::Write { order, .. } => chain.push(Box::new(Write::new(order, context)?)),
+        }
+        if let (Source::Scan(scan), Step::Filter(_) | Step::Project(_), 1..) =
+            (&task.pipeline.source, step, context.skipped.limit)
+        {
+            let tolerant =
+                |step| Box::new(Tolerant { step, source: scan.name.as_str().into(), context: context.clone() }) as _;
+            let wrapped = chain.pop().map(tolerant);
+            chain.extend(wrapped);
         }
         if matches!(step, Step::Filter(_) | Step::Join(_)) {
             chain.push(Box::new(Coalesce::new(context)));

@@ -1,20 +1,27 @@
-//! The embedded engine: a job tracker, threads for slots, and the block store, in one process.
+//! An engine: a job tracker, its workers and a block store. Embedded, all are in this process and
+//! threads are the slots; on a master, workers attach over the network.
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
-use mapfold_exec::{Pool, Resources, Scratch};
+use mapfold_files::FileSystem;
+use mapfold_job::{Job, Source};
 use mapfold_stages::Sizing;
+use mapfold_storage::names::User;
+use mapfold_tracker::{Event, SchedulerConfig, Settings};
 use sysinfo::System;
 
-use crate::slots::Slots;
+use crate::coordinator::{Coordinator, Introduction};
+use crate::slots::{BATCH_ROWS, Budget, Slots};
 use crate::tables::Storage;
-use crate::{Error, Result, Session};
+use crate::{Error, Result, STACK_BYTES, Session};
 
-/// A slot with less than this would spend most of it on its fixed buffers.
-const MIN_SLOT_BYTES: u64 = 16 << 20;
-/// A batch's keys, ids and values together stay within the second-level cache.
-const BATCH_ROWS: usize = 8192;
+/// A cluster's tasks are shorter than the embedded engine's, so that a failure or a straggler
+/// costs less.
+const MAX_CLUSTER_TASK_INPUT_BYTES: u64 = 64 << 20;
+/// A job that is planned while there is no worker counts on one slot with this much memory.
+const ASSUMED_TASK_BYTES: u64 = 128 << 20;
 
 #[derive(Clone, Debug)]
 pub struct EngineConfig {
@@ -69,34 +76,126 @@ impl Scatter {
 
 /// Clones share one engine, which stops when the last of them and of its sessions is dropped.
 #[derive(Clone)]
-pub struct Engine {
-    pub(crate) slots: Arc<Slots>,
-    pub(crate) sizing: Sizing,
-    pub(crate) storage: Arc<Storage>,
+pub struct Engine(Arc<Parts>);
+
+struct Parts {
+    coordinator: Arc<Coordinator>,
+    storage: Arc<Storage>,
+    is_cluster: bool,
+    scatter: Option<Scatter>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Parts {
+    fn start(storage: Arc<Storage>, is_cluster: bool, scatter: Option<Scatter>) -> Result<Self> {
+        let mut parts = Self { coordinator: Coordinator::new(), storage, is_cluster, scatter, threads: Vec::new() };
+        parts.spawn("clock", Coordinator::keep_time)?;
+        Ok(parts)
+    }
+
+    fn spawn(&mut self, name: &str, work: impl FnOnce(&Coordinator) + Send + 'static) -> Result<()> {
+        let coordinator = self.coordinator.clone();
+        let thread =
+            std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES).spawn(move || work(&coordinator));
+        self.threads.push(thread.map_err(|error| Error::new(format!("cannot start a {name} thread: {error}")))?);
+        Ok(())
+    }
+}
+
+impl Drop for Parts {
+    fn drop(&mut self) {
+        self.coordinator.stop();
+        for thread in self.threads.drain(..) {
+            // Attempts contain their own panics, and there is nobody left to tell of any other.
+            thread.join().ok();
+        }
+    }
 }
 
 impl Engine {
+    /// The embedded engine.
     pub fn start(config: EngineConfig) -> Result<Self> {
-        let slots = config.slots.min((config.memory / MIN_SLOT_BYTES) as usize).max(1);
-        // The rest holds finished tasks' outputs, which go to disk when it is full.
-        let task_bytes = config.memory / 10 * 7 / slots as u64;
-        let storage = Storage::embedded(config.data_dir);
-        let resources = Resources {
-            files: storage.files(),
-            scratch: Scratch::new(config.spill_dir),
-            outputs: Pool::new((config.memory / 10 * 3) as usize),
-            task_bytes: task_bytes as usize,
-            batch_rows: config.scatter.map_or(BATCH_ROWS, |scatter| scatter.batch_rows),
-            sinks: Some(storage.clone()),
-        };
-        let mut sizing = Sizing::new(slots, task_bytes);
-        if let Some(Scatter { tasks, partitions, .. }) = config.scatter {
-            sizing = sizing.scattered(tasks, partitions);
-        }
-        Ok(Self { slots: Arc::new(Slots::start(slots, resources, config.scatter.is_some())?), sizing, storage })
+        Self::embedded(Storage::embedded(config.data_dir.clone()), config)
     }
 
+    /// The embedded engine, with `local` for the paths that have no scheme.
+    pub fn start_within(config: EngineConfig, local: Arc<dyn FileSystem>) -> Result<Self> {
+        Self::embedded(Storage::embedded(config.data_dir.clone()).confined(local), config)
+    }
+
+    fn embedded(storage: Arc<Storage>, config: EngineConfig) -> Result<Self> {
+        let (budget, batch_rows) =
+            (Budget::new(config.memory, config.slots), config.scatter.map_or(BATCH_ROWS, |scatter| scatter.batch_rows));
+        let resources = budget.resources(budget.slots, &storage, config.spill_dir, batch_rows);
+        let (mut parts, slots) = (Parts::start(storage, false, config.scatter)?, Arc::new(Slots::default()));
+        let about =
+            Introduction { url: None, rack: "local".into(), slots: budget.slots, task_bytes: budget.task_bytes };
+        let worker = parts.coordinator.join(about, slots.clone());
+        for _ in 0..budget.slots {
+            let (slots, resources) = (slots.clone(), resources.clone());
+            parts.spawn("slot", move |coordinator| slots.serve(coordinator, worker, &resources))?;
+        }
+        Ok(Self(parts.into()))
+    }
+
+    /// A master's engine. Workers attach through [`cluster::tracker_service`](crate::cluster::tracker_service).
+    pub fn master(storage: Arc<Storage>, scatter: Option<Scatter>) -> Result<Self> {
+        Ok(Self(Parts::start(storage, true, scatter)?.into()))
+    }
+
+    /// An administrator's session.
     pub fn session(&self) -> Session {
-        Session::new(self.clone())
+        Session::new(self.clone(), User::admin())
+    }
+
+    pub fn session_as(&self, user: &str, is_admin: bool) -> Session {
+        Session::new(self.clone(), User { name: user.into(), is_admin })
+    }
+
+    /// Takes effect at once, for running jobs too. Both must have been checked.
+    pub fn configure(&self, settings: Settings, scheduler: SchedulerConfig) {
+        self.coordinator().tell(Event::Configured(Box::new((settings, scheduler))));
+    }
+
+    /// The workers at these URLs, and no others, get no new tasks.
+    pub fn set_draining(&self, urls: Vec<String>) {
+        self.coordinator().set_draining(urls);
+    }
+
+    pub(crate) fn coordinator(&self) -> &Arc<Coordinator> {
+        &self.0.coordinator
+    }
+
+    pub(crate) fn storage(&self) -> &Arc<Storage> {
+        &self.0.storage
+    }
+
+    pub(crate) fn is_cluster(&self) -> bool {
+        self.0.is_cluster
+    }
+
+    pub(crate) fn encodes_tasks(&self) -> bool {
+        self.0.is_cluster || self.0.scatter.is_some()
+    }
+
+    /// For the workers that there are now.
+    pub(crate) fn sizing(&self) -> Sizing {
+        let (slots, task_bytes) = self.coordinator().capacity().unwrap_or((1, ASSUMED_TASK_BYTES));
+        let mut sizing = Sizing::new(slots, task_bytes);
+        if self.is_cluster() {
+            sizing.max_task_input_bytes = MAX_CLUSTER_TASK_INPUT_BYTES;
+        }
+        self.0.scatter.into_iter().fold(sizing, |sizing, scatter| sizing.scattered(scatter.tasks, scatter.partitions))
+    }
+
+    /// Asks the name node which workers have each split's block.
+    pub(crate) fn locate(&self, job: &mut Job) {
+        for pipeline in job.stages.iter_mut().flat_map(|stage| &mut stage.pipelines).filter(|_| self.is_cluster()) {
+            if let Source::Scan(scan) = &mut pipeline.source {
+                let numbers = self.coordinator().worker_numbers();
+                let known = |urls: Vec<String>| urls.iter().filter_map(|url| numbers.get(url).copied()).collect();
+                scan.near = self.storage().locate(&scan.splits).into_iter().map(known).collect();
+            }
+        }
     }
 }

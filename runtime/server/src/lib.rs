@@ -2,16 +2,20 @@
 //! the store, and holds no scheduling or query logic of its own.
 //!
 //! ```text
-//! Session ─► plan ─► RunningJob ─► Slots: job tracker ─► threads
-//!                        ▲            │
+//! Session ─► plan ─► RunningJob ─► Coordinator: job tracker ─► slots, or a cluster's workers
+//!                        ▲               │
 //!                        └── committed outputs
 //! ```
 
+mod bad_records;
+pub mod cluster;
+mod coordinator;
 pub mod daemon;
 mod engine;
 mod error;
 mod job;
 mod session;
+mod settings;
 mod slots;
 pub mod tables;
 mod watch;

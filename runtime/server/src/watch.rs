@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use mapfold_tracker::JobId;
 
-use crate::Result;
-use crate::slots::Slots;
+use crate::coordinator::{Cause, Coordinator, Ending};
+use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
 pub struct StageProgress {
@@ -15,51 +15,89 @@ pub struct StageProgress {
     pub total: u64,
 }
 
+/// Follows whichever of a session's statements is the latest.
 #[derive(Clone, Default)]
-pub struct Watch(Arc<Mutex<Statement>>);
+pub struct Watch(Arc<Mutex<Arc<Statement>>>);
 
 #[derive(Default)]
-struct Statement {
+pub(crate) struct Statement {
+    pub sql: String,
+    coordinator: Weak<Coordinator>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
     cancelled: bool,
-    job: Option<(Weak<Slots>, JobId)>,
+    jobs: Vec<JobId>,
     stages: Vec<StageProgress>,
+    notices: Vec<String>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Watch {
-    fn lock(&self) -> MutexGuard<'_, Statement> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn latest(&self) -> Arc<Statement> {
+        lock(&self.0).clone()
     }
 
     /// Makes the running statement fail. It has no effect on the next.
     pub fn cancel(&self) {
-        let mut statement = self.lock();
-        statement.cancelled = true;
-        if let Some((slots, job)) = &statement.job
-            && let Some(slots) = slots.upgrade()
-        {
-            slots.close(*job);
-        }
+        let statement = self.latest();
+        lock(&statement.state).cancelled = true;
+        statement.each_job(|coordinator, job| coordinator.interrupt(job, Cause::Cancelled.into()));
     }
 
     /// The stages that are running.
     pub fn stages(&self) -> Vec<StageProgress> {
-        self.lock().stages.clone()
+        lock(&self.latest().state).stages.clone()
     }
 
-    pub(crate) fn begin_statement(&self) {
-        *self.lock() = Statement::default();
+    /// The statement's first job, once it has one.
+    pub fn job(&self) -> Option<u64> {
+        lock(&self.latest().state).jobs.first().map(|job| job.0)
     }
 
-    pub(crate) fn follow(&self, slots: &Arc<Slots>, job: JobId) -> Result<()> {
-        self.lock().job = Some((Arc::downgrade(slots), job));
-        self.check_cancelled()
+    pub(crate) fn take_notices(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.latest().state).notices)
     }
 
-    pub(crate) fn check_cancelled(&self) -> Result<()> {
-        if self.lock().cancelled { Err(mapfold_exec::Error::Cancelled.into()) } else { Ok(()) }
+    pub(crate) fn begin(&self, sql: &str, coordinator: &Arc<Coordinator>) -> Arc<Statement> {
+        let statement =
+            Arc::new(Statement { sql: sql.into(), coordinator: Arc::downgrade(coordinator), state: Mutex::default() });
+        *lock(&self.0) = statement.clone();
+        statement
+    }
+}
+
+impl Statement {
+    fn each_job(&self, act: impl Fn(&Coordinator, JobId)) {
+        let jobs = lock(&self.state).jobs.clone();
+        self.coordinator.upgrade().inspect(|coordinator| jobs.into_iter().for_each(|job| act(coordinator, job)));
     }
 
-    pub(crate) fn show(&self, stages: Vec<StageProgress>) {
-        self.lock().stages = stages;
+    pub fn add_job(&self, job: JobId) -> Result<()> {
+        let mut state = lock(&self.state);
+        state.jobs.push(job);
+        if state.cancelled { Err(Cause::Cancelled.into()) } else { Ok(()) }
+    }
+
+    pub fn show(&self, stages: Vec<StageProgress>) {
+        lock(&self.state).stages = stages;
+    }
+
+    pub fn notify(&self, notice: Option<String>) {
+        lock(&self.state).notices.extend(notice);
+    }
+
+    /// Its jobs end with it, so that one shown as finished has had its effect.
+    pub fn end(&self, error: Option<&Error>) {
+        self.record(&error.map_or(Ending::Finished, |error| Ending::Failed(error.message.clone())));
+    }
+
+    pub fn record(&self, ending: &Ending) {
+        self.each_job(|coordinator, job| coordinator.record(job, ending.clone()));
     }
 }

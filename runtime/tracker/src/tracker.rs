@@ -1,117 +1,262 @@
 //! The state machine: events in, commands out.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use crate::job::Job;
-use crate::{AttemptId, Command, Event, Failure, JobId, WorkerId};
+use crate::run::Choice;
+use crate::schedulers::{Demand, Scheduler};
+use crate::settings::seconds;
+use crate::workers::Workers;
+use crate::{
+    AttemptId, Cause, Command, Event, Failure, JobId, KillReason, Kind, Locality, PoolUse, SchedulerConfig, Settings,
+    Success, TaskId, Tick, WorkerId, WorkerUse,
+};
 
-/// A task that has failed this often is not going to succeed.
-const MAX_FAILURES: usize = 4;
-
-#[derive(Default)]
 pub struct JobTracker {
-    free_slots: BTreeMap<WorkerId, usize>,
-    /// Workers with a free slot, so that assigning does not look at the busy ones.
-    idle: BTreeSet<WorkerId>,
-    jobs: BTreeMap<JobId, Job>,
-    /// Attempts that hold a slot, which those of an ended job do until they have stopped.
-    running: BTreeMap<AttemptId, WorkerId>,
+    pub(crate) settings: Settings,
+    pub(crate) scheduler: Box<dyn Scheduler>,
+    pub(crate) workers: Workers,
+    pub(crate) jobs: BTreeMap<JobId, Job>,
+    pub(crate) now: Tick,
+    pub(crate) next_sweep: Tick,
+    /// The last time at which some worker was seen to take tasks.
+    pub(crate) had_workers: Tick,
+    /// When the first wait for a near slot ends.
+    wait_ends: Option<Tick>,
+}
+
+impl Default for JobTracker {
+    fn default() -> Self {
+        Self {
+            settings: Settings::default(),
+            scheduler: SchedulerConfig::default().scheduler(),
+            workers: Workers::default(),
+            jobs: BTreeMap::new(),
+            now: Tick::ZERO,
+            next_sweep: Tick::ZERO,
+            had_workers: Tick::ZERO,
+            wait_ends: None,
+        }
+    }
 }
 
 impl JobTracker {
-    pub fn step<E>(&mut self, event: Event<E>) -> Vec<Command<E>> {
-        let mut commands = Vec::new();
-        match event {
-            Event::WorkerJoined { worker, slots } => self.add_slots(worker, slots),
-            Event::WorkerLost(worker) => self.lose(worker),
-            Event::JobSubmitted(job) => {
-                self.jobs.entry(job).or_default();
-            }
-            Event::StageAdded { job, run, tasks } => match self.jobs.get_mut(&job) {
-                Some(_) if tasks == 0 => commands.push(Command::StageDone { job, run }),
-                Some(state) => state.add_stage(job, run, tasks),
-                None => {}
-            },
-            Event::JobClosed(job) => self.end_job(job, &mut commands),
-            Event::AttemptEnded { attempt, outcome } => self.end_attempt(attempt, outcome, &mut commands),
+    pub fn step<E>(&mut self, now: Tick, event: Event<E>) -> Vec<Command<E>> {
+        let (mut commands, is_tick) = (Vec::new(), matches!(event, Event::Tick));
+        self.now = now;
+        if self.workers.taking > 0 {
+            self.had_workers = now;
         }
+        self.apply(event, &mut commands);
+        let sweeps = is_tick && now >= self.next_sweep;
+        if sweeps {
+            self.sweep(&mut commands);
+        }
+        self.jobs.values_mut().for_each(Job::revive_needed);
         self.assign(&mut commands);
+        if sweeps {
+            self.back_up_stragglers(&mut commands);
+        }
         commands
     }
 
-    fn add_slots(&mut self, worker: WorkerId, slots: usize) {
-        *self.free_slots.entry(worker).or_default() += slots;
-        if slots > 0 {
-            self.idle.insert(worker);
+    /// When the next [`Event::Tick`] is due.
+    pub fn wake_at(&self) -> Tick {
+        self.wait_ends.map_or(self.next_sweep, |ends| ends.min(self.next_sweep))
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn workers(&self) -> Vec<WorkerUse> {
+        self.workers.uses()
+    }
+
+    pub fn pools(&self) -> Vec<PoolUse> {
+        self.scheduler.pools(&self.demands(), self.workers.slots)
+    }
+
+    /// The pool or queue that a running job is in.
+    pub fn pool_of(&self, job: JobId) -> Option<&str> {
+        self.jobs.get(&job).map(|job| &*job.pool)
+    }
+
+    pub(crate) fn demands(&self) -> Vec<Demand<'_>> {
+        self.jobs.values().map(Job::demand).collect()
+    }
+
+    fn apply<E>(&mut self, event: Event<E>, commands: &mut Vec<Command<E>>) {
+        let now = self.now;
+        match event {
+            Event::WorkerJoined { worker, rack, slots, is_local } => {
+                self.lose(worker);
+                self.workers.join(worker, rack, slots, (!is_local).then_some(now));
+            }
+            Event::Heartbeat { worker, load, attempts } => {
+                self.workers.change(worker, |worker| (worker.heard, worker.load) = (Some(now), load));
+                for (id, progress) in attempts {
+                    let attempt = self.jobs.get_mut(&id.task.job).and_then(|job| job.attempt(id));
+                    if let Some(attempt) = attempt.filter(|attempt| attempt.progress != progress) {
+                        (attempt.progress, attempt.moved) = (progress, now);
+                    }
+                }
+            }
+            Event::WorkerDraining { worker, draining } => {
+                drop(self.workers.change(worker, |worker| worker.draining = draining))
+            }
+            Event::WorkerLost(worker) => self.lose(worker),
+            Event::JobSubmitted { job, spec } => match self.scheduler.pool_for(&spec) {
+                Ok(pool) => drop(self.jobs.entry(job).or_insert_with(|| Job::new(job, spec, pool, now))),
+                Err(name) => commands.push(Command::JobFailed { job, cause: Cause::NoSuchQueue(name) }),
+            },
+            Event::StageAdded { job, run, spec } => {
+                if let Some(state) = self.jobs.get_mut(&job) {
+                    commands.extend(spec.tasks.is_empty().then_some(Command::StageDone { job, run }));
+                    state.add_stage(run, spec, &self.workers);
+                }
+            }
+            Event::PriorityChanged { job, priority } => {
+                drop(self.jobs.get_mut(&job).map(|job| job.spec.priority = priority))
+            }
+            Event::OutputLost { producer, cause } => {
+                self.lose_output(producer, cause, commands);
+                self.jobs.get_mut(&producer.task.job).map(|job| job.want(producer.task));
+            }
+            Event::JobClosed(job) => self.end_job(job, None, commands),
+            Event::AttemptEnded { attempt, worker, outcome } => self.end_attempt(attempt, worker, outcome, commands),
+            Event::Configured(both) => (self.settings, self.scheduler) = (both.0, both.1.scheduler()),
+            Event::Tick => {}
         }
     }
 
     /// Its attempts wait again. That is not their fault, so it does not count against them.
-    fn lose(&mut self, worker: WorkerId) {
-        self.free_slots.remove(&worker);
-        self.idle.remove(&worker);
-        for (attempt, _) in self.running.extract_if(.., |_, on| *on == worker) {
-            if let Some(job) = self.jobs.get_mut(&attempt.task.job) {
-                job.retry(attempt.task, None);
-            }
+    pub(crate) fn lose(&mut self, id: WorkerId) {
+        let Some(worker) = self.workers.remove(id) else { return };
+        for attempt in worker.running {
+            self.jobs.get_mut(&attempt.task.job).map(|job| job.withdraw(attempt));
         }
+        self.jobs.values_mut().for_each(|job| job.lose_worker(id));
     }
 
-    fn end_job<E>(&mut self, job: JobId, commands: &mut Vec<Command<E>>) {
-        if self.jobs.remove(&job).is_some_and(|state| state.running > 0) {
-            let own = self.running.iter().filter(|(attempt, _)| attempt.task.job == job);
-            commands.extend(own.map(|(&attempt, &worker)| Command::Kill { attempt, worker }));
-        }
+    pub(crate) fn end_job<E>(&mut self, id: JobId, cause: Option<Cause<E>>, commands: &mut Vec<Command<E>>) {
+        let Some(job) = self.jobs.remove(&id) else { return };
+        commands.extend(job.attempts().map(|(attempt, _, own)| Command::Kill {
+            attempt,
+            worker: own.worker,
+            reason: KillReason::JobEnded,
+        }));
+        commands.extend(cause.map(|cause| Command::JobFailed { job: id, cause }));
     }
 
-    fn end_attempt<E>(&mut self, attempt: AttemptId, outcome: Result<(), Failure<E>>, commands: &mut Vec<Command<E>>) {
+    fn end_attempt<E>(
+        &mut self,
+        attempt: AttemptId,
+        worker: WorkerId,
+        outcome: Result<Success, Failure<E>>,
+        commands: &mut Vec<Command<E>>,
+    ) {
         // A report may be repeated, or come from a worker that was given up on.
-        let Some(worker) = self.running.remove(&attempt) else { return };
-        self.add_slots(worker, 1);
-        let (task, job) = (attempt.task, attempt.task.job);
-        let Some(state) = self.jobs.get_mut(&job) else { return };
-        let cause = match outcome {
-            Ok(()) => {
-                commands.push(Command::Commit(attempt));
-                if state.finish(task) {
-                    commands.push(Command::StageDone { job, run: task.run });
+        let held =
+            self.workers.change(worker, |worker| worker.running.extract_if(.., |other| *other == attempt).count());
+        let Some(job) = self.jobs.get_mut(&attempt.task.job).filter(|_| held == Some(1)) else { return };
+        match outcome {
+            Ok(success) => {
+                let until = self.now + seconds(self.settings.slow_worker_seconds);
+                for beaten in job.commit(attempt, success, self.now, commands) {
+                    self.workers.change(beaten, |worker| worker.slow_until = Some(until));
                 }
-                return;
             }
-            Err(Failure::Machine(cause)) => match state.retry(task, Some(worker)) {
-                ..MAX_FAILURES => return,
-                _ => cause,
-            },
-            Err(Failure::Query(cause)) => cause,
-        };
-        self.end_job(job, commands);
-        commands.push(Command::JobFailed { job, cause });
-    }
-
-    /// Gives each free slot to the job that holds the fewest, the oldest among equals.
-    fn assign<E>(&mut self, commands: &mut Vec<Command<E>>) {
-        let mut next = self.idle.first().copied();
-        while let Some(worker) = next {
-            let mut wanting: Vec<_> = self.jobs.values_mut().filter(|job| job.has_waiting()).collect();
-            if wanting.is_empty() {
-                return;
-            }
-            wanting.sort_by_key(|job| job.running);
-            let suits = |failed_on: &[WorkerId]| {
-                !failed_on.contains(&worker) || self.free_slots.keys().all(|other| failed_on.contains(other))
-            };
-            let Some(attempt) = wanting.into_iter().find_map(|job| job.start(suits)) else {
-                next = self.idle.range(worker..).nth(1).copied();
-                continue;
-            };
-            self.running.insert(attempt, worker);
-            commands.push(Command::Launch { attempt, worker });
-            let free = self.free_slots.get_mut(&worker).expect("an idle worker has slots");
-            *free -= 1;
-            if *free == 0 {
-                self.idle.remove(&worker);
-                next = self.idle.range(worker..).next().copied();
+            Err(_) if !job.withdraw(attempt) => {}
+            Err(Failure::Query(cause)) => self.end_job(attempt.task.job, Some(Cause::Task(cause)), commands),
+            Err(Failure::Machine(cause)) => self.count_failure(attempt.task, worker, Cause::Task(cause), commands),
+            Err(Failure::InputLost { producer, cause }) => {
+                // The fault may as well be the reader's link, so its worker shares the blame.
+                if self.lose_output(producer, cause, commands) {
+                    self.blame(attempt.task, worker);
+                }
             }
         }
+    }
+
+    /// Returns whether that was news.
+    fn lose_output<E>(&mut self, producer: AttemptId, cause: E, commands: &mut Vec<Command<E>>) -> bool {
+        let holder = self.jobs.get_mut(&producer.task.job).and_then(|job| job.lose_output(producer));
+        holder.map(|worker| self.count_failure(producer.task, worker, Cause::Task(cause), commands)).is_some()
+    }
+
+    pub(crate) fn count_failure<E>(
+        &mut self,
+        id: TaskId,
+        worker: WorkerId,
+        cause: Cause<E>,
+        commands: &mut Vec<Command<E>>,
+    ) {
+        self.blame(id, worker);
+        let Some(job) = self.jobs.get_mut(&id.job) else { return };
+        let task = &mut job.run(id.run).tasks[id.index as usize];
+        task.failures += 1;
+        if task.failures >= self.settings.max_task_failures {
+            self.end_job(id.job, Some(cause), commands);
+        }
+    }
+
+    fn blame(&mut self, id: TaskId, worker: WorkerId) {
+        let Some(job) = self.jobs.get_mut(&id.job) else { return };
+        let avoid = &mut job.run(id.run).tasks[id.index as usize].avoid;
+        avoid.extend((!avoid.contains(&worker)).then_some(worker));
+        let failures = job.failures.entry(worker).or_default();
+        *failures += 1;
+        if *failures >= self.settings.blacklist_failures && !job.blacklist.contains(&worker) {
+            job.blacklist.push(worker);
+            self.workers.strike(worker, self.now, &self.settings);
+        }
+    }
+
+    fn assign<E>(&mut self, commands: &mut Vec<Command<E>>) {
+        for worker in std::mem::take(&mut self.workers.freed) {
+            for Job { open, runs, .. } in self.jobs.values_mut() {
+                open.iter().for_each(|id| runs.get_mut(id).into_iter().for_each(|run| run.note_freed(worker)));
+            }
+        }
+        self.wait_ends = None;
+        while self.workers.has_idle() {
+            let offers = self.scheduler.order(&self.demands(), self.workers.slots);
+            let Some((task, worker, locality)) = offers.into_iter().find_map(|(job, kind)| self.offer(job, kind))
+            else {
+                return;
+            };
+            self.launch(task, worker, locality, false, commands);
+        }
+    }
+
+    fn offer(&mut self, id: JobId, kind: Kind) -> Option<(TaskId, WorkerId, Locality)> {
+        let job = self.jobs.get_mut(&id)?;
+        let is_ready = |run: &&_| {
+            Some(&job.runs[*run]).is_some_and(|run| run.kind == kind && run.waiting > 0 && job.has_inputs(run))
+        };
+        for run in job.open.iter().filter(is_ready).copied().collect::<Vec<_>>() {
+            match job.runs.get_mut(&run)?.choose(self.now, &self.workers, &job.blacklist, &self.settings) {
+                Choice::Launch { index, worker, locality } => {
+                    return Some((TaskId { job: id, run, index }, worker, locality));
+                }
+                Choice::WaitUntil(time) => self.wait_ends = Some(self.wait_ends.map_or(time, |other| other.min(time))),
+                Choice::Nothing => {}
+            }
+        }
+        None
+    }
+
+    pub(crate) fn launch<E>(
+        &mut self,
+        task: TaskId,
+        worker: WorkerId,
+        locality: Locality,
+        is_backup: bool,
+        commands: &mut Vec<Command<E>>,
+    ) {
+        let attempt = self.jobs.get_mut(&task.job).expect("a chosen task has a job").start(task, worker, self.now);
+        self.workers.change(worker, |worker| worker.running.push(attempt));
+        commands.push(Command::Launch { attempt, worker, locality, is_backup });
     }
 }

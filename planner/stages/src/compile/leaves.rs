@@ -89,9 +89,7 @@ impl Compiler<'_> {
             name: scan.table_name.table().into(),
             reader: dataset.reader().into(),
             columns: wanted,
-            names,
-            splits,
-        };
+            names, splits, near: Vec::new() };
         Ok(Flow::new(Source::Scan(scan), columns, rows))
     }
 }

@@ -4,7 +4,7 @@
 mod replan;
 mod tasks;
 
-use mapfold_job::{Job, Loop, Source, StageId, Summary, Task};
+use mapfold_job::{Job, Loop, Source, StageId, Summary, Task, TaskSettings};
 use mapfold_sql::SqlError;
 
 use crate::{Result, Sizing};
@@ -30,7 +30,7 @@ pub struct Schedule {
     /// For each loop: the stages that run in every round, and the rounds so far.
     loops: Vec<(Vec<StageId>, u32)>,
     sizing: Sizing,
-    time_zone: String,
+    settings: TaskSettings,
     actions: Vec<Action>,
 }
 
@@ -62,7 +62,7 @@ impl Size {
 }
 
 impl Schedule {
-    pub fn new(job: Job, mut sizing: Sizing, time_zone: &str) -> Self {
+    pub fn new(job: Job, mut sizing: Sizing, settings: TaskSettings) -> Self {
         /// Rows may take this many times the room in memory that they take in their files.
         const EXPANSION: u64 = 8;
         const MAX_PARTITIONS: u64 = 4096;
@@ -80,7 +80,7 @@ impl Schedule {
             waits,
             job,
             sizing,
-            time_zone: time_zone.into(),
+            settings,
             actions: Vec::new(),
         }
     }

@@ -6,7 +6,7 @@ use arrow::array::UInt32Array;
 use arrow::compute::{SortColumn, SortOptions, concat, lexsort_to_indices, take};
 use arrow::error::ArrowError;
 use mapfold_files::Split;
-use mapfold_job::{Pipeline, Portion, Shuffle, Side, SortKey, Source, StageId, Step, Table, Task, Work};
+use mapfold_job::{Extent, Pipeline, Portion, Scan, Shuffle, Side, SortKey, Source, StageId, Step, Table, Task, Work};
 
 use super::{Schedule, Size};
 use crate::{Result, Sizing};
@@ -31,12 +31,13 @@ impl Schedule {
             *boundaries = draw_boundaries(keys, sampled, count.max(2 * self.sizing.slots as u64))
                 .map_err(datafusion_common::DataFusionError::from)?;
         }
-        let task = |(pipeline, work)| Task {
+        let task = |(pipeline, work, input)| Task {
             pipeline,
             work,
             shuffle: stage.shuffle.clone(),
             hash_partitions: self.sizing.hash_partitions,
-            time_zone: self.time_zone.clone(),
+            settings: self.settings.clone(),
+            input,
         };
         Ok(stage.pipelines.iter().flat_map(|pipeline| self.divide(pipeline)).map(task).collect())
     }
@@ -46,7 +47,7 @@ impl Schedule {
     }
 
     /// At least one task, since even no rows can make a result.
-    fn divide(&self, pipeline: &Pipeline) -> Vec<(Pipeline, Work)> {
+    fn divide(&self, pipeline: &Pipeline) -> Vec<(Pipeline, Work, Extent)> {
         let everything = |portion| Work { units: Vec::new(), portion };
         let portions = |rows: u64, bytes| {
             let pairs = pipeline.steps.iter().fold(rows, |pairs, step| match step {
@@ -58,18 +59,14 @@ impl Schedule {
         };
         let works = match &pipeline.source {
             Source::Scan(scan) => {
-                let task = |run: Range<usize>| Pipeline {
-                    source: Source::Scan(scan.of(&scan.splits[run])),
-                    steps: pipeline.steps.clone(),
+                let task = |(run, near): (Range<usize>, Vec<u32>)| {
+                    let own = Pipeline {
+                        source: Source::Scan(scan.of(&scan.splits[run.clone()])),
+                        steps: pipeline.steps.clone(),
+                    };
+                    (own, everything(Portion::ALL), Extent { near, ..extent(&scan.splits[run]) })
                 };
-                let weights: Vec<u64> = scan.splits.iter().map(|split| split.bytes() + split.rows()).collect();
-                let count = self
-                    .sizing
-                    .tasks(scan.splits.iter().map(Split::rows).sum(), scan.splits.iter().map(Split::bytes).sum());
-                return even_runs(&weights, count)
-                    .into_iter()
-                    .map(|run| (task(run), everything(Portion::ALL)))
-                    .collect();
+                return self.runs_of_splits(scan).into_iter().map(task).collect();
             }
             Source::Values(_) | Source::Gather(_) => vec![everything(Portion::ALL)],
             Source::Series { count, .. } => portions(*count, count.saturating_mul(8).min(1 << 40)),
@@ -81,7 +78,47 @@ impl Schedule {
                 self.reducers(&both, (!join.kind.tracks(Side::Build)).then_some(probe))
             }
         };
-        works.into_iter().map(|work| (pipeline.clone(), work)).collect()
+        works
+            .into_iter()
+            .map(|work| (self.extent(&pipeline.source, &work), work))
+            .map(|(input, work)| (pipeline.clone(), work, input))
+            .collect()
+    }
+
+    fn extent(&self, source: &Source, work: &Work) -> Extent {
+        let (rows, row_bytes) = match (source, source.stage().map(|stage| self.input(stage))) {
+            (Source::Series { count, .. }, _) => (*count, 8),
+            (_, None) => (0, 0),
+            (Source::Spread(_) | Source::Gather(_), Some(size)) => (size.rows, size.bytes / size.rows.max(1)),
+            (_, Some(size)) => {
+                let partitions = work.units.iter().flat_map(|unit| size.partition_rows.get(unit.clone())).flatten();
+                (partitions.sum(), size.bytes / size.rows.max(1))
+            }
+        };
+        let rows = rows / work.portion.of as u64;
+        Extent { rows, bytes: rows.saturating_mul(row_bytes), near: Vec::new() }
+    }
+
+    /// Each task's splits, which follow one another, and the workers that have them all.
+    fn runs_of_splits(&self, scan: &Scan) -> Vec<(Range<usize>, Vec<u32>)> {
+        let weights: Vec<u64> = scan.splits.iter().map(|split| split.bytes() + split.rows()).collect();
+        let all = extent(&scan.splits);
+        let mut runs = Vec::new();
+        for even in even_runs(&weights, self.sizing.tasks(all.rows, all.bytes)) {
+            let (mut start, mut near) = (even.start, scan.near.get(even.start).cloned().unwrap_or_default());
+            for (index, own) in scan.near.iter().enumerate().take(even.end).skip(even.start) {
+                let common: Vec<u32> = near.iter().copied().filter(|worker| own.contains(worker)).collect();
+                // With fewer than two workers to choose from, a task too often waits or runs elsewhere.
+                if common.len() >= own.len().min(2) && own.is_empty() == near.is_empty() {
+                    near = common;
+                } else {
+                    runs.push((start..index, std::mem::replace(&mut near, own.clone())));
+                    start = index;
+                }
+            }
+            runs.push((start..even.end, near));
+        }
+        runs
     }
 
     /// How many rows like these are worked on at once.
@@ -121,6 +158,14 @@ impl Schedule {
         }
         let runs = even_runs(&weights, count as usize).into_iter();
         skewed.into_iter().chain(runs.map(|run| Work { units: units[run].into(), portion: Portion::ALL })).collect()
+    }
+}
+
+fn extent(splits: &[Split]) -> Extent {
+    Extent {
+        rows: splits.iter().map(Split::rows).sum(),
+        bytes: splits.iter().map(Split::bytes).sum(),
+        near: Vec::new(),
     }
 }
 

@@ -127,7 +127,10 @@ impl<'a> OutputBuffer<'a> {
             }
         };
         let sample = self.sampler.map(Sampler::finish).transpose()?.flatten();
-        Ok(Output { summary: Summary { partition_rows, bytes: bytes as u64, sample }, stored })
+        Ok(Output {
+            summary: Summary { partition_rows, bytes: bytes as u64, sample, bad_records: self.context.skipped.take() },
+            stored,
+        })
     }
 }
 

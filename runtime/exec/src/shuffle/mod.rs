@@ -7,9 +7,11 @@
 
 mod buffer;
 mod output;
+mod packed;
 mod partition;
 mod spiller;
 
 pub(crate) use buffer::OutputBuffer;
 pub use output::{Output, Rows};
 pub(crate) use output::{read, read_all};
+pub use packed::{BlockInfo, Blocks, Fetch, Packed};

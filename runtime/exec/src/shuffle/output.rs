@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use mapfold_job::{Portion, Summary};
 
+use super::packed::{Blocks, Fetch};
 use super::partition::Chunk;
 use crate::context::Context;
 use crate::memory::Lease;
-use crate::spill::{Block, BlockReader, Run};
+use crate::spill::{Block, BlockReader, Run, decode};
 use crate::{Batch, Result};
 
 /// Dropping it frees its memory or its file.
@@ -25,11 +26,15 @@ pub(super) enum Stored {
     },
     /// A run for each partition.
     File(Vec<Run>),
+    /// Packed by another process.
+    Fetched(Arc<dyn Fetch>),
 }
 
 enum Piece {
     Memory(Batch),
     Block(Block),
+    /// A packed output from this row on, and its blocks once they have been asked for.
+    Fetched(Arc<dyn Fetch>, u64, Option<Blocks>),
 }
 
 /// Some partitions' rows, in order of task and then of writing. No batch is empty.
@@ -41,9 +46,13 @@ pub struct Rows {
 }
 
 impl Output {
-    /// All its rows.
-    pub fn rows(self: &Arc<Self>) -> Rows {
-        read_all(std::slice::from_ref(self), Portion::ALL)
+    pub fn fetched(summary: Summary, fetch: Arc<dyn Fetch>) -> Self {
+        Self { summary, stored: Stored::Fetched(fetch) }
+    }
+
+    /// All its rows but the first `skipped`.
+    pub fn rows_from(self: &Arc<Self>, skipped: u64) -> Rows {
+        select(std::slice::from_ref(self), 0..usize::MAX, |rows| skipped..rows)
     }
 }
 
@@ -52,6 +61,11 @@ pub(crate) fn read_all(outputs: &[Arc<Output>], portion: Portion) -> Rows {
 }
 
 pub(crate) fn read(outputs: &[Arc<Output>], partitions: Range<usize>, portion: Portion) -> Rows {
+    select(outputs, partitions, |rows| portion.of_rows(rows))
+}
+
+/// `wanted` picks from the number of rows that the partitions have.
+fn select(outputs: &[Arc<Output>], partitions: Range<usize>, wanted: impl FnOnce(u64) -> Range<u64>) -> Rows {
     let mut all = Vec::new();
     for output in outputs {
         let count = output.summary.partition_rows.len();
@@ -61,12 +75,19 @@ pub(crate) fn read(outputs: &[Arc<Output>], partitions: Range<usize>, portion: P
                 let slices = chunks.iter().filter_map(|chunk| chunk.slice(partitions.clone()));
                 all.extend(slices.map(|batch| (batch.rows, Piece::Memory(batch))));
             }
+            Stored::Fetched(fetch) => {
+                let rows = |partitions| output.summary.partition_rows[partitions as Range<usize>].iter().sum::<u64>();
+                all.push((
+                    rows(partitions.clone()) as usize,
+                    Piece::Fetched(fetch.clone(), rows(0..partitions.start), None),
+                ));
+            }
             Stored::File(runs) => {
                 all.extend(runs[partitions].iter().flatten().map(|block| (block.rows, Piece::Block(block.clone()))));
             }
         }
     }
-    let wanted = portion.of_rows(all.iter().map(|(rows, _)| *rows as u64).sum());
+    let wanted = wanted(all.iter().map(|(rows, _)| *rows as u64).sum());
     let mut before = 0;
     let pieces = all.into_iter().filter_map(|(rows, piece)| {
         let within = |row: u64| row.saturating_sub(before).min(rows as u64) as usize;
@@ -94,6 +115,26 @@ impl Rows {
     pub(crate) fn batches(mut self, context: &Context) -> impl Iterator<Item = Result<Batch>> + use<> {
         let context = context.clone();
         std::iter::from_fn(move || self.next_batch(&context).transpose())
+    }
+
+    fn next_fetched(
+        &mut self,
+        fetch: Arc<dyn Fetch>,
+        first: u64,
+        blocks: Option<Blocks>,
+        rows: Range<usize>,
+    ) -> Result<Batch> {
+        let start = first + rows.start as u64;
+        let mut blocks = blocks.map_or_else(|| fetch.fetch(start..first + rows.end as u64), Ok)?;
+        let (block, bytes) = blocks.next().ok_or_else(|| fetch.lost("it ends too soon"))??;
+        let batch = decode(bytes.into(), block.checksum).ok_or_else(|| fetch.lost("a block fails its checksum"))?;
+        let skipped = start.checked_sub(block.first_row).map(|rows| rows as usize).filter(|&rows| rows < batch.rows);
+        let skipped = skipped.ok_or_else(|| fetch.lost("a block is out of place"))?;
+        let taken = rows.len().min(batch.rows - skipped);
+        if taken < rows.len() {
+            self.pieces.push_front((Piece::Fetched(fetch, first, Some(blocks)), rows.start + taken..rows.end));
+        }
+        Ok(batch.slice(skipped, taken))
     }
 
     fn next_batch(&mut self, context: &Context) -> Result<Option<Batch>> {
@@ -124,6 +165,7 @@ impl Iterator for Rows {
         let batch = match piece {
             Piece::Memory(batch) => Ok(batch),
             Piece::Block(block) => self.reader.read(&block),
+            Piece::Fetched(fetch, first, blocks) => return Some(self.next_fetched(fetch, first, blocks, rows)),
         };
         Some(batch.map(|batch| if rows.len() == batch.rows { batch } else { batch.slice(rows.start, rows.len()) }))
     }

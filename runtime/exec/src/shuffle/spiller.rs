@@ -84,16 +84,9 @@ impl Spills {
     fn write(&mut self, chunks: &[Chunk]) -> Result<()> {
         self.context.counters().spills.add(1);
         for (index, runs) in self.runs.iter_mut().enumerate() {
-            let mut slices = chunks.iter().filter_map(|chunk| chunk.slice(index..index + 1)).peekable();
-            while slices.peek().is_some() {
-                // Sorting copies rows, so a partition that holds most of them makes several runs.
-                let (mut some, mut bytes) = (Vec::new(), 0);
-                while bytes <= self.context.share / 16
-                    && let Some(slice) = slices.next()
-                {
-                    bytes += slice.bytes();
-                    some.push(slice);
-                }
+            let mut slices = chunks.iter().filter_map(|chunk| chunk.slice(index..index + 1));
+            // Sorting copies rows, so a partition that holds most of them makes several runs.
+            while let Some(some) = Batch::gather(&mut slices, self.context.share / 16) {
                 self.writer.write(&match &mut self.order {
                     Some(order) => order.arrange(&some)?,
                     None => Batch::concat(&some)?,

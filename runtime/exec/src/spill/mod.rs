@@ -5,5 +5,5 @@ mod run;
 mod scratch;
 
 pub(crate) use merge::{Order, merge};
-pub(crate) use run::{Block, BlockReader, Run, RunWriter};
+pub(crate) use run::{Block, BlockReader, Run, RunWriter, decode, encode};
 pub use scratch::Scratch;

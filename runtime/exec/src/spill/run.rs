@@ -5,6 +5,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::buffer::{Buffer, MutableBuffer};
@@ -28,10 +29,40 @@ pub(crate) type Run = Vec<Block>;
 #[derive(Clone)]
 pub(crate) struct Block {
     file: Arc<SpillFile>,
-    offset: u64,
+    pub offset: u64,
     pub bytes: usize,
     pub rows: usize,
-    checksum: u32,
+    pub checksum: u32,
+}
+
+impl Block {
+    /// Gives its file a second name, under which it lasts.
+    pub fn link_file(&self, path: &Path) -> Result<()> {
+        std::fs::hard_link(self.file.path(), path).map_err(|error| failure("create", path, &error))
+    }
+}
+
+/// Replaces `bytes` with a block of these rows, and returns its checksum.
+pub(crate) fn encode(batch: &Batch, bytes: &mut Vec<u8>) -> Result<u32> {
+    let batch = batch.compact()?;
+    let schema = numbered(batch.columns.iter().map(|column| column.data_type()));
+    // 16 bytes is the widest value, so no reader has to copy a buffer to align it.
+    let options = IpcWriteOptions::try_new(16, false, MetadataVersion::V5)?;
+    bytes.clear();
+    let mut stream = StreamWriter::try_new_with_options(&mut *bytes, &schema, options)?;
+    stream.write(&batch.with_schema(&schema)?)?;
+    stream.finish()?;
+    Ok(crc32fast::hash(bytes))
+}
+
+/// Returns nothing if the bytes are not those that had this checksum.
+pub(crate) fn decode(mut bytes: Buffer, checksum: u32) -> Option<Batch> {
+    if crc32fast::hash(&bytes) != checksum {
+        return None;
+    }
+    // SAFETY: the checksum shows that these are the bytes of valid arrays, as `encode` wrote them.
+    let mut decoder = unsafe { StreamDecoder::new().with_skip_validation(true) };
+    Some(decoder.decode(&mut bytes).ok()??.into())
 }
 
 /// Appends runs to one new file.
@@ -61,20 +92,13 @@ impl RunWriter {
         let block_bytes = (self.context.share / BLOCKS_PER_SHARE).clamp(MIN_BLOCK_BYTES, MAX_BLOCK_BYTES);
         let blocks = batch.bytes().div_ceil(block_bytes).max(1);
         for block in batch.slices(batch.rows.div_ceil(blocks).max(1)) {
-            let block = block.compact()?;
-            let schema = numbered(block.columns.iter().map(|column| column.data_type()));
-            // 16 bytes is the widest value, so no reader has to copy a buffer to align it.
-            let options = IpcWriteOptions::try_new(16, false, MetadataVersion::V5)?;
-            self.encoded.clear();
-            let mut stream = StreamWriter::try_new_with_options(&mut self.encoded, &schema, options)?;
-            stream.write(&block.with_schema(&schema)?)?;
-            stream.finish()?;
-            self.append(block.rows, crc_fast::crc32_iscsi(&self.encoded))?;
+            let checksum = encode(&block, &mut self.encoded)?;
+            self.append(block.rows, checksum)?;
         }
         Ok(())
     }
 
-    /// Adds another file's block without decoding it.
+    /// Adds another file's block without decoding it. It keeps its checksum, which its readers check.
     pub fn copy(&mut self, block: &Block, reader: &mut BlockReader) -> Result<()> {
         self.encoded.resize(block.bytes, 0);
         reader.fill(block, &mut self.encoded)?;
@@ -102,31 +126,26 @@ pub(crate) struct BlockReader {
     open: Option<(Arc<SpillFile>, File)>,
 }
 
+fn unreadable(block: &Block, cause: impl std::fmt::Display) -> Error {
+    Error::Machine { message: format!("cannot read spill file {}: {cause}", block.file.path().display()), hint: None }
+}
+
 impl BlockReader {
     fn fill(&mut self, block: &Block, bytes: &mut [u8]) -> Result<()> {
-        let path = block.file.path();
-        let unreadable = |cause: &dyn std::fmt::Display| Error::Machine {
-            message: format!("cannot read spill file {}: {cause}", path.display()),
-            hint: None,
-        };
         let handle = match self.open.take() {
             Some((file, handle)) if Arc::ptr_eq(&file, &block.file) => handle,
-            _ => File::open(path).map_err(|error| unreadable(&error))?,
+            _ => File::open(block.file.path()).map_err(|error| unreadable(block, error))?,
         };
-        handle.read_exact_at(bytes, block.offset).map_err(|error| unreadable(&error))?;
+        handle.read_exact_at(bytes, block.offset).map_err(|error| unreadable(block, error))?;
         self.open = Some((block.file.clone(), handle));
-        match crc_fast::crc32_iscsi(bytes) == block.checksum {
-            true => Ok(()),
-            false => Err(unreadable(&format_args!("the block at byte {} fails its checksum", block.offset))),
-        }
+        Ok(())
     }
 
     pub fn read(&mut self, block: &Block) -> Result<Batch> {
         let mut bytes = MutableBuffer::from_len_zeroed(block.bytes);
         self.fill(block, &mut bytes)?;
-        // SAFETY: the checksum shows that these are the bytes of valid arrays, as written above.
-        let mut decoder = unsafe { StreamDecoder::new().with_skip_validation(true) };
-        Ok(decoder.decode(&mut Buffer::from(bytes))?.expect("a block holds a batch").into())
+        let damaged = || unreadable(block, format_args!("the block at byte {} fails its checksum", block.offset));
+        decode(bytes.into(), block.checksum).ok_or_else(damaged)
     }
 }
 

@@ -4,10 +4,12 @@ mod best;
 mod filter;
 mod simple;
 mod stock;
+mod tolerant;
 mod window;
 
 pub(crate) use best::Best;
 pub(crate) use filter::Filter;
 pub(crate) use simple::{Coalesce, Expand, Limit, Write};
 pub(crate) use stock::{physical_argument, physical_order, unnest};
+pub(crate) use tolerant::Tolerant;
 pub(crate) use window::Window;

@@ -83,7 +83,7 @@ pub(crate) struct Write(Box<dyn Sink>);
 impl Write {
     pub fn new(order: &[u8], context: &Context) -> Result<Self> {
         let sinks = context.attempt.resources.sinks.as_ref();
-        sinks.ok_or_else(|| Error::query("this worker cannot write tables"))?.open(order).map(Self)
+        sinks.ok_or_else(|| Error::query("this worker cannot write tables"))?.open(order, context.share).map(Self)
     }
 }
 

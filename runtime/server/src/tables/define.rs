@@ -67,7 +67,7 @@ impl Tables {
         };
         let (lease, order) = scope.begin(&write)?;
         let failed = |error: mapfold_exec::Error| SqlError::new(error.to_string());
-        let mut sink = self.storage.open(&order).map_err(failed)?;
+        let mut sink = self.storage.open(&order, usize::MAX).map_err(failed)?;
         for batch in batches {
             sink.write(batch?.into()).map_err(failed)?;
         }

@@ -50,7 +50,7 @@ fn garbled(error: SqlError) -> Error {
 }
 
 impl Sinks for Storage {
-    fn open(&self, order: &[u8]) -> Result<Box<dyn Sink>> {
+    fn open(&self, order: &[u8], _memory: usize) -> Result<Box<dyn Sink>> {
         let order: Order = decode(order).map_err(garbled)?;
         let (store, schema) = (self.store.get().map_err(file_error)?, order.layout.columns.schema());
         Ok(Box::new(TableSink { store, order, schema, open: None, receipt: Vec::new() }))

@@ -1,0 +1,125 @@
+//! A worker's finished outputs, and the Arrow Flight service that sends their stored bytes as they
+//! are: each message's body is one block, a whole Arrow IPC stream.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use arrow_flight::flight_service_server::FlightService;
+use arrow_flight::{
+    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo, HandshakeRequest, HandshakeResponse,
+    PollInfo, PutResult, SchemaResult,
+};
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use mapfold_exec::{BlockInfo, Packed};
+use mapfold_storage::net::{bearer, same_token};
+use mapfold_tracker::AttemptId;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::protocol::{Ticket, decoded, encoded};
+
+#[derive(Clone)]
+pub struct Shelf {
+    dir: PathBuf,
+    token: String,
+    indexes: Arc<Mutex<HashMap<AttemptId, Packed>>>,
+}
+
+impl Shelf {
+    pub(super) fn new(dir: PathBuf, token: String) -> Self {
+        Self { dir, token, indexes: Arc::default() }
+    }
+
+    fn indexes(&self) -> MutexGuard<'_, HashMap<AttemptId, Packed>> {
+        self.indexes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Also removes what an earlier run of the worker left.
+    pub(super) fn clear(&self) -> io::Result<()> {
+        self.indexes().clear();
+        if self.dir.exists() {
+            fs::remove_dir_all(&self.dir)?;
+        }
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)
+    }
+
+    pub(super) fn path(&self, AttemptId { task, number }: AttemptId) -> PathBuf {
+        self.dir.join(format!("{}-{}-{}-{number}.arrows", task.job.0, task.run.0, task.index))
+    }
+
+    pub(super) fn keep(&self, attempt: AttemptId, index: Packed) {
+        self.indexes().insert(attempt, index);
+    }
+
+    pub(super) fn discard(&self, attempt: AttemptId) {
+        self.indexes().remove(&attempt);
+        // An attempt that failed may not have got as far as a file.
+        fs::remove_file(self.path(attempt)).ok();
+    }
+}
+
+fn read(file: &File, block: BlockInfo) -> io::Result<FlightData> {
+    let mut bytes = vec![0; block.bytes as usize];
+    file.read_exact_at(&mut bytes, block.offset)?;
+    Ok(FlightData::new().with_app_metadata(encoded(&block)).with_data_body(bytes))
+}
+
+type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+/// Implements the service with `do_get` as given, and the listed calls refused.
+macro_rules! flight_service {
+    ($($call:ident($request:ty) -> $reply:ty;)*) => {
+        #[tonic::async_trait]
+        impl FlightService for Shelf {
+            type HandshakeStream = Replies<HandshakeResponse>;
+            type ListFlightsStream = Replies<FlightInfo>;
+            type DoGetStream = Replies<FlightData>;
+            type DoPutStream = Replies<PutResult>;
+            type DoExchangeStream = Replies<FlightData>;
+            type DoActionStream = Replies<arrow_flight::Result>;
+            type ListActionsStream = Replies<ActionType>;
+
+            async fn do_get(&self, request: Request<arrow_flight::Ticket>) -> Result<Response<Self::DoGetStream>, Status> {
+                self.blocks(&request).map(Response::new)
+            }
+
+            $(async fn $call(&self, _: Request<$request>) -> Result<Response<$reply>, Status> {
+                Err(Status::unimplemented("this is a worker, which only sends shuffle data: connect to a master"))
+            })*
+        }
+    };
+}
+
+flight_service! {
+    handshake(Streaming<HandshakeRequest>) -> Self::HandshakeStream;
+    list_flights(Criteria) -> Self::ListFlightsStream;
+    get_flight_info(FlightDescriptor) -> FlightInfo;
+    poll_flight_info(FlightDescriptor) -> PollInfo;
+    get_schema(FlightDescriptor) -> SchemaResult;
+    do_put(Streaming<FlightData>) -> Self::DoPutStream;
+    do_exchange(Streaming<FlightData>) -> Self::DoExchangeStream;
+    do_action(Action) -> Self::DoActionStream;
+    list_actions(Empty) -> Self::ListActionsStream;
+}
+
+impl Shelf {
+    fn blocks(&self, request: &Request<arrow_flight::Ticket>) -> Result<Replies<FlightData>, Status> {
+        if !same_token(bearer(request.metadata())?, &self.token) {
+            return Err(Status::unauthenticated("the token is not this cluster's"));
+        }
+        let Ticket { producer, rows } = decoded(&request.get_ref().ticket)?;
+        let blocks = self.indexes().get(&producer).map(|index| index.covering(&rows).to_vec());
+        let blocks = blocks.ok_or_else(|| Status::not_found("the worker no longer has it"))?;
+        let file = Arc::new(File::open(self.path(producer))?);
+        let reads = futures::stream::iter(blocks).map(move |block| {
+            let file = file.clone();
+            async move { Ok(tokio::task::spawn_blocking(move || read(&file, block)).await.map_err(io::Error::other)??) }
+        });
+        // One block is read while the one before is sent.
+        Ok(reads.buffered(2).boxed())
+    }
+}

@@ -1,0 +1,207 @@
+//! What has become of recent jobs and their attempts. It is for people: no decision rests on it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use mapfold_exec::Counts;
+use mapfold_job::StageId;
+use mapfold_storage::names::User;
+use mapfold_tracker::{AttemptId, Failure, JobId, JobSpec, KillReason, Locality, Priority, StageSpec, Tick, WorkerId};
+
+use super::{Cause, Introduction, Made};
+use crate::{Error, Result};
+
+/// Together these keep the history within about 50 MB. Running jobs and attempts always stay.
+const MAX_ENDED_JOBS: usize = 1000;
+const MAX_ENDED_ATTEMPTS: usize = 100_000;
+const MAX_SQL_BYTES: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct History {
+    pub jobs: BTreeMap<JobId, JobRecord>,
+    pub running: BTreeMap<AttemptId, AttemptRecord>,
+    pub ended: VecDeque<AttemptRecord>,
+    ended_jobs: VecDeque<JobId>,
+    submitted: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Ending {
+    Finished,
+    Failed(String),
+    Killed,
+}
+
+pub(super) struct JobRecord {
+    pub user: Arc<str>,
+    pub pool: Option<String>,
+    pub priority: Priority,
+    pub sql: String,
+    pub submitted: (SystemTime, Tick),
+    pub ended: Option<(Ending, Tick)>,
+    pub totals: Totals,
+}
+
+#[derive(Default)]
+pub(super) struct Totals {
+    pub tasks: u64,
+    pub attempts: u64,
+    pub succeeded: u64,
+    pub failed: u64,
+    pub killed: u64,
+    pub backups: u64,
+    /// Attempts on a node with their input, in its rack, and elsewhere.
+    pub by_locality: [u64; 3],
+    pub spills: u64,
+    pub bytes_spilled: u64,
+    pub bad_records: u64,
+}
+
+pub(super) struct AttemptRecord {
+    pub id: AttemptId,
+    pub stage: StageId,
+    pub worker: (WorkerId, Option<String>),
+    pub locality: Locality,
+    pub is_backup: bool,
+    pub started: Tick,
+    pub ended: Option<Tick>,
+    pub state: &'static str,
+    pub reason: Option<String>,
+    pub counts: Counts,
+}
+
+impl History {
+    pub fn begin_job(&mut self, spec: &JobSpec, sql: &str, now: Tick) -> JobId {
+        self.submitted += 1;
+        let (user, sql) = (spec.user.clone(), sql[..sql.floor_char_boundary(MAX_SQL_BYTES)].trim().into());
+        let (priority, submitted) = (spec.priority, (SystemTime::now(), now));
+        self.jobs.insert(
+            JobId(self.submitted),
+            JobRecord { user, pool: None, priority, sql, submitted, ended: None, totals: Totals::default() },
+        );
+        JobId(self.submitted)
+    }
+
+    fn count(&mut self, job: JobId, count: impl FnOnce(&mut Totals)) {
+        if let Some(record) = self.jobs.get_mut(&job) {
+            count(&mut record.totals);
+        }
+    }
+
+    pub fn set_pool(&mut self, job: JobId, pool: Option<&str>) {
+        self.jobs.entry(job).and_modify(|record| record.pool = pool.map(Into::into));
+    }
+
+    pub fn add_stage(&mut self, job: JobId, spec: &StageSpec) {
+        self.count(job, |totals| totals.tasks += spec.tasks.len() as u64);
+    }
+
+    pub fn end_job(&mut self, job: JobId, ending: Ending, now: Tick) {
+        let Some(record) = self.jobs.get_mut(&job).filter(|record| record.ended.is_none()) else { return };
+        record.ended = Some((ending, now));
+        self.ended_jobs.push_back(job);
+        if self.ended_jobs.len() > MAX_ENDED_JOBS {
+            self.ended_jobs.pop_front().map(|oldest| self.jobs.remove(&oldest));
+        }
+    }
+
+    /// A job that has not ended, and that `user` may change.
+    pub fn running_job_of(&mut self, job: JobId, user: &User) -> Result<&mut JobRecord> {
+        let id = job.0;
+        match self.jobs.get_mut(&job) {
+            None => Err(Error::new(format!("there is no job {id}")).with_hint("list them with `mapfold job list`")),
+            Some(record) if !user.is_admin && *record.user != user.name => {
+                Err(Error::new(format!("job {id} belongs to {}", record.user)))
+            }
+            Some(record) if record.ended.is_some() => Err(Error::new(format!("job {id} has already ended"))),
+            Some(record) => Ok(record),
+        }
+    }
+
+    pub fn begin_attempt(
+        &mut self,
+        id: AttemptId,
+        stage: StageId,
+        on: (WorkerId, &Introduction),
+        how: (Locality, bool),
+        now: Tick,
+    ) {
+        let ((locality, is_backup), worker) = (how, (on.0, on.1.url.clone()));
+        self.count(id.task.job, |totals| {
+            totals.attempts += 1;
+            totals.backups += u64::from(is_backup);
+            totals.by_locality.get_mut(locality as usize).into_iter().for_each(|count| *count += 1);
+        });
+        let (state, counts) = ("running", Counts::default());
+        self.running.insert(
+            id,
+            AttemptRecord {
+                id,
+                stage,
+                worker,
+                locality,
+                is_backup,
+                started: now,
+                ended: None,
+                state,
+                reason: None,
+                counts,
+            },
+        );
+    }
+
+    /// Returns the record, if this is the first word of the attempt's end.
+    fn close(
+        &mut self,
+        id: AttemptId,
+        state: &'static str,
+        reason: Option<String>,
+        now: Tick,
+    ) -> Option<&mut AttemptRecord> {
+        let record = self.running.remove(&id)?;
+        self.count(id.task.job, |totals| match state {
+            "succeeded" => totals.succeeded += 1,
+            "failed" => totals.failed += 1,
+            _ => totals.killed += 1,
+        });
+        self.ended.drain(..self.ended.len().saturating_sub(MAX_ENDED_ATTEMPTS));
+        self.ended.push_back(AttemptRecord { state, reason, ended: Some(now), ..record });
+        self.ended.back_mut()
+    }
+
+    pub fn end_attempt(&mut self, id: AttemptId, outcome: &Result<Arc<Made>, Failure<Cause>>, now: Tick) {
+        match outcome {
+            Err(Failure::InputLost { cause, .. } | Failure::Machine(cause) | Failure::Query(cause)) => {
+                self.close(id, "failed", Some(cause.to_string()), now);
+            }
+            Ok(made) => {
+                let Some(record) = self.close(id, "succeeded", None, now) else { return };
+                record.counts = made.counts;
+                self.count(id.task.job, |totals| {
+                    totals.spills += made.counts.spills;
+                    totals.bytes_spilled += made.counts.bytes_spilled;
+                    totals.bad_records += made.output.summary.bad_records.len() as u64;
+                });
+            }
+        }
+    }
+
+    pub fn kill_attempt(&mut self, id: AttemptId, reason: KillReason, now: Tick) {
+        let (state, reason) = match reason {
+            KillReason::JobEnded => ("killed", "its job ended"),
+            KillReason::Beaten => ("killed", "another attempt finished first"),
+            KillReason::Preempted => ("killed", "it was preempted"),
+            KillReason::InputChanged => ("killed", "its input was made again and differed"),
+            KillReason::Hung => ("failed", "it made no progress"),
+        };
+        self.close(id, state, Some(reason.into()), now);
+    }
+
+    pub fn lose_worker(&mut self, worker: WorkerId, now: Tick) {
+        let own = self.running.values().filter(|record| record.worker.0 == worker);
+        for id in own.map(|record| record.id).collect::<Vec<_>>() {
+            self.close(id, "killed", Some("its worker was lost".into()), now);
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! Carries out the job tracker's commands: hands attempts to workers, keeps what is committed,
+//! and tells each job's owner. Which task runs when and where is the tracker's business alone.
+//!
+//! The embedded engine and a master differ only in their [`Worker`]s.
+
+mod commands;
+mod history;
+mod system;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use bytes::Bytes;
+use mapfold_exec::{Counts, Output};
+use mapfold_job::{StageId, Task};
+use mapfold_storage::names::User;
+use mapfold_tracker::{
+    AttemptId, Event, Failure, JobId, JobSpec, JobTracker, Priority, RackId, RunId, StageSpec, Success, Tick, WorkerId,
+};
+
+pub(crate) use self::history::Ending;
+use self::history::History;
+use crate::cluster::Whereabouts;
+use crate::{Error, Result};
+
+pub(crate) type Cause = mapfold_exec::Error;
+
+/// Where attempts run. No method may block: the coordinator's lock is held.
+pub(crate) trait Worker: Send + Sync {
+    fn launch(&self, launch: Launch);
+    fn kill(&self, attempt: AttemptId);
+    /// It counts as lost, and nothing more that it says will be heard.
+    fn dismiss(&self) {}
+}
+
+/// A worker as it introduces itself.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Introduction {
+    /// Absent for the threads of this process.
+    pub url: Option<String>,
+    pub rack: String,
+    pub slots: usize,
+    pub task_bytes: u64,
+}
+
+#[derive(Clone)]
+pub(crate) enum Payload {
+    Plain(Arc<Task>),
+    Encoded(Bytes),
+}
+
+pub(crate) struct Launch {
+    pub id: AttemptId,
+    pub task: Payload,
+    pub tasks_in_stage: usize,
+    pub inputs: Vec<(StageId, Vec<Arc<Made>>)>,
+    /// The job's owner, as it ends the job, waits until every copy of this is dropped.
+    pub presence: Sender<News>,
+}
+
+/// What a successful attempt made. Dropping it frees the output, wherever that is.
+pub(crate) struct Made {
+    pub attempt: AttemptId,
+    pub output: Arc<Output>,
+    pub success: Success,
+    pub counts: Counts,
+    /// Absent if it was made in this process.
+    pub whereabouts: Option<Whereabouts>,
+}
+
+/// What a job's owner hears. The channel closes when the job has been closed.
+pub(crate) enum News {
+    Committed { made: Arc<Made>, differs: bool },
+    StageDone(RunId),
+    Redo(RunId),
+    Failed(Error),
+}
+
+/// One run of a stage.
+pub(crate) struct Run {
+    pub stage: StageId,
+    pub tasks: Vec<Payload>,
+    /// For each stage that it reads, the runs whose outputs are that stage's.
+    pub inputs: Vec<(StageId, Vec<RunId>)>,
+    /// A place for each task's output, or none if only the job's owner reads them.
+    pub outputs: Vec<Option<Arc<Made>>>,
+}
+
+pub(crate) struct Coordinator {
+    state: Mutex<State>,
+    /// Wakes the thread that keeps time.
+    alarm: Condvar,
+    started: Instant,
+}
+
+#[derive(Default)]
+struct State {
+    tracker: JobTracker,
+    jobs: HashMap<JobId, Job>,
+    workers: BTreeMap<WorkerId, (Introduction, Arc<dyn Worker>)>,
+    joined: u32,
+    racks: HashMap<String, RackId>,
+    draining: Vec<String>,
+    history: History,
+    alarm_at: Tick,
+    stopping: bool,
+}
+
+struct Job {
+    runs: HashMap<RunId, Run>,
+    news: Sender<News>,
+}
+
+impl Coordinator {
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self { state: Mutex::default(), alarm: Condvar::new(), started: Instant::now() })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn step(&self, state: &mut State, event: Event<Cause>, made: Option<&Arc<Made>>) {
+        let now = self.started.elapsed();
+        for command in state.tracker.step(now, event) {
+            state.obey(command, made, now);
+        }
+        if state.tracker.wake_at() < state.alarm_at {
+            self.alarm.notify_one();
+        }
+    }
+
+    pub fn tell(&self, event: Event<Cause>) {
+        self.step(&mut self.lock(), event, None);
+    }
+
+    /// Tells the tracker of the passing of time, until [`Self::stop`].
+    pub fn keep_time(&self) {
+        let mut state = self.lock();
+        while !state.stopping {
+            state.alarm_at = state.tracker.wake_at();
+            match state.alarm_at.checked_sub(self.started.elapsed()) {
+                Some(wait) => state = self.alarm.wait_timeout(state, wait).unwrap_or_else(PoisonError::into_inner).0,
+                None => self.step(&mut state, Event::Tick, None),
+            }
+        }
+    }
+
+    /// Lets go of the workers, which hold on to it in turn.
+    pub fn stop(&self) {
+        let mut state = self.lock();
+        state.stopping = true;
+        std::mem::take(&mut state.workers).values().for_each(|(_, worker)| worker.dismiss());
+        self.alarm.notify_one();
+    }
+
+    pub fn heartbeat(&self) -> std::time::Duration {
+        self.lock().tracker.settings().heartbeat()
+    }
+
+    /// An earlier worker at the same URL must be gone.
+    pub fn join(&self, about: Introduction, worker: Arc<dyn Worker>) -> WorkerId {
+        let state = &mut *self.lock();
+        if let Some(earlier) = about.url.as_deref().and_then(|url| state.worker_at(url)) {
+            self.lose_worker(state, earlier);
+        }
+        let (id, racks) = (WorkerId(state.joined), state.racks.len() as u32);
+        state.joined += 1;
+        let rack = *state.racks.entry(about.rack.clone()).or_insert(RackId(racks));
+        let joined = Event::WorkerJoined { worker: id, rack, slots: about.slots, is_local: about.url.is_none() };
+        state.workers.insert(id, (about, worker));
+        self.step(state, joined, None);
+        self.tell_draining(state);
+        id
+    }
+
+    pub fn lose(&self, worker: WorkerId) {
+        self.lose_worker(&mut self.lock(), worker);
+    }
+
+    fn lose_worker(&self, state: &mut State, worker: WorkerId) {
+        state.dismiss(worker, self.started.elapsed());
+        self.step(state, Event::WorkerLost(worker), None);
+    }
+
+    pub fn set_draining(&self, urls: Vec<String>) {
+        let state = &mut *self.lock();
+        if std::mem::replace(&mut state.draining, urls) != state.draining {
+            self.tell_draining(state);
+        }
+    }
+
+    fn tell_draining(&self, state: &mut State) {
+        for seen in state.tracker.workers() {
+            let draining = state.workers[&seen.worker].0.url.as_ref().is_some_and(|url| state.draining.contains(url));
+            if draining != (seen.standing == mapfold_tracker::Standing::Draining) {
+                self.step(state, Event::WorkerDraining { worker: seen.worker, draining }, None);
+            }
+        }
+    }
+
+    /// The number of each worker that has a URL.
+    pub fn worker_numbers(&self) -> HashMap<String, u32> {
+        self.lock().workers.iter().filter_map(|(id, (about, _))| Some((about.url.clone()?, id.0))).collect()
+    }
+
+    /// All slots, and the least memory that a task may get, if there is a worker.
+    pub fn capacity(&self) -> Option<(usize, u64)> {
+        let each = |(about, _): &(Introduction, _)| (about.slots, about.task_bytes);
+        self.lock().workers.values().map(each).reduce(|a, b| (a.0 + b.0, a.1.min(b.1)))
+    }
+
+    pub fn attempt_ended(&self, attempt: AttemptId, worker: WorkerId, outcome: Result<Arc<Made>, Failure<Cause>>) {
+        let state = &mut *self.lock();
+        state.history.end_attempt(attempt, &outcome, self.started.elapsed());
+        let event = Event::AttemptEnded {
+            attempt,
+            worker,
+            outcome: outcome.as_ref().map(|made| made.success).map_err(Clone::clone),
+        };
+        self.step(state, event, outcome.as_ref().ok());
+    }
+
+    pub fn submit(&self, spec: JobSpec, sql: &str) -> (JobId, Receiver<News>) {
+        let (state, (news, receiver)) = (&mut *self.lock(), channel());
+        let job = state.history.begin_job(&spec, sql, self.started.elapsed());
+        state.jobs.insert(job, Job { runs: HashMap::new(), news });
+        self.step(state, Event::JobSubmitted { job, spec }, None);
+        state.history.set_pool(job, state.tracker.pool_of(job));
+        (job, receiver)
+    }
+
+    pub fn add_stage(&self, job: JobId, id: RunId, run: Run, spec: StageSpec) {
+        let state = &mut *self.lock();
+        if let Some(entry) = state.jobs.get_mut(&job) {
+            state.history.add_stage(job, &spec);
+            entry.runs.insert(id, run);
+            self.step(state, Event::StageAdded { job, run: id, spec }, None);
+        }
+    }
+
+    /// Frees a run's outputs. Nothing can be made again from them afterwards.
+    pub fn release(&self, job: JobId, run: RunId) {
+        let freed = self.lock().jobs.get_mut(&job).and_then(|entry| entry.runs.remove(&run));
+        drop(freed);
+    }
+
+    /// Stops whatever the job still has running, and returns what it had, for its owner to drop.
+    pub fn close(&self, job: JobId) -> HashMap<RunId, Run> {
+        let state = &mut *self.lock();
+        let entry = state.jobs.remove(&job);
+        self.step(state, Event::JobClosed(job), None);
+        entry.map(|entry| entry.runs).unwrap_or_default()
+    }
+
+    /// Has the job's owner fail with `error`, and so close it.
+    pub fn interrupt(&self, job: JobId, error: Error) {
+        let state = &mut *self.lock();
+        state.history.end_job(job, Ending::Killed, self.started.elapsed());
+        state.inform(job, News::Failed(error));
+        self.step(state, Event::JobClosed(job), None);
+    }
+
+    /// Notes how the job's statement ended, unless that is known already.
+    pub fn record(&self, job: JobId, ending: Ending) {
+        self.lock().history.end_job(job, ending, self.started.elapsed());
+    }
+
+    pub fn kill(&self, job: JobId, by: &User) -> Result<()> {
+        self.lock().history.running_job_of(job, by)?;
+        self.interrupt(job, Error::new(format!("job {} was killed by {}", job.0, by.name)));
+        Ok(())
+    }
+
+    pub fn set_priority(&self, job: JobId, priority: Priority, by: &User) -> Result<()> {
+        let state = &mut *self.lock();
+        state.history.running_job_of(job, by)?.priority = priority;
+        self.step(state, Event::PriorityChanged { job, priority }, None);
+        Ok(())
+    }
+}
+
+impl State {
+    fn worker_at(&self, url: &str) -> Option<WorkerId> {
+        self.workers.iter().find(|(_, (about, _))| about.url.as_deref() == Some(url)).map(|(id, _)| *id)
+    }
+}
