@@ -14,6 +14,7 @@ Examples:
   mapfold -c \"SELECT city, sum(fare) FROM 'trips/*.parquet' GROUP BY city\"
   mapfold -c \"COPY (SELECT * FROM 'trips.csv') TO 'trips.parquet'\"
   mapfold -f report.sql --var city=Oslo --format markdown
+  MAPFOLD_TOKEN=... mapfold --connect grpc://127.0.0.1:4100
   mapfold --memory 512MB < nightly.sql > result.csv
 
 Exit status: 0 on success, 1 when a statement or command fails, 2 for wrong usage.";
@@ -31,7 +32,7 @@ pub struct Arguments {
     #[arg(short, long, value_hint = ValueHint::FilePath)]
     pub file: Option<PathBuf>,
     /// How to print results [default: table on a terminal, else csv]
-    #[arg(long, ignore_case = true)]
+    #[arg(long, global = true, ignore_case = true)]
     pub format: Option<Format>,
     /// The value of :NAME in the statements
     #[arg(long = "var", value_name = "NAME=VALUE", value_parser = variable)]
@@ -48,7 +49,7 @@ pub struct Arguments {
     /// Where tables are kept [default: your data directory]
     #[arg(long, global = true, env = "MAPFOLD_DATA_DIR", value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub data_dir: Option<PathBuf>,
-    /// The cluster that fs and quota work on, with its token in MAPFOLD_TOKEN
+    /// Use a server or cluster, with its token in MAPFOLD_TOKEN
     #[arg(long, global = true, env = "MAPFOLD_URL", value_name = "URL[,URL...]")]
     pub connect: Option<String>,
     #[command(subcommand)]
@@ -59,6 +60,9 @@ pub struct Arguments {
 pub enum Command {
     #[command(flatten)]
     Store(crate::store::Command),
+    /// List, start and steer jobs
+    #[command(subcommand)]
+    Job(crate::jobs::Command),
     /// Print the script that lets a shell complete mapfold's arguments
     Completions { shell: clap_complete::Shell },
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use clap::ValueEnum;
 
+use crate::copy::Copy;
 use crate::failure::{Failure, Result};
 use crate::print::{Format, chart};
 use crate::shell::Shell;
@@ -20,6 +21,7 @@ pub const COMMANDS: &[(&str, &str, &str)] = &[
     ("dt", "", "list the tables and views"),
     ("i", "FILE", "run the statements in a file"),
     ("o", "[FILE]", "send results to a file, or to the screen again"),
+    ("copy", "T FROM 'FILE'", "add a local file's rows to a table; or T or (QUERY) TO 'FILE'"),
     ("format", "[NAME]", "print results as table, csv, tsv, json, jsonl, markdown or arrow"),
     ("x", "[on|off]", "print each row of a table as a list of its columns"),
     ("maxrows", "N", "show up to N rows of a table on the screen"),
@@ -42,8 +44,9 @@ impl Shell {
             ("help" | "?" | "h", _) => self.output.print_text(&help())?,
             ("d" | "dt", "") => self.run_statement("SHOW TABLES")?,
             ("d", relation) => self.run_statement(&format!("DESCRIBE {relation}"))?,
-            ("jobs", "") => self.run_statement("SELECT * FROM system.jobs")?,
+            ("jobs", "") => self.run_statement(crate::jobs::LIST)?,
             ("i", file) if !file.is_empty() => return self.run_file(&path()),
+            ("copy", _) => self.copy(&Copy::parse(argument).ok_or_else(|| misuse(name))?)?,
             ("o", "") => self.output.redirect(None)?,
             ("o", _) => self.output.redirect(Some(&path()))?,
             ("format", "") => self.output.format = None,
@@ -93,7 +96,7 @@ fn misuse(name: &str) -> Failure {
 
 fn help() -> String {
     let lines =
-        COMMANDS.iter().map(|(name, argument, purpose)| format!("  {:18}{purpose}\n", format!("\\{name} {argument}")));
+        COMMANDS.iter().map(|(name, argument, purpose)| format!("  {:21}{purpose}\n", format!("\\{name} {argument}")));
     format!(
         "End a statement with a semicolon: SELECT city, count(*) FROM 'trips.csv' GROUP BY city;\n\
          Tab completes, Ctrl-R searches the history, and Ctrl-C cancels.\n\n{}",

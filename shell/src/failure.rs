@@ -4,7 +4,8 @@ use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use console::{measure_text_width, style};
-use mapfold_sql::{Position, ScriptStatement};
+use mapfold_client::Position;
+use mapfold_sql::ScriptStatement;
 
 use crate::print::harmless;
 
@@ -106,14 +107,15 @@ fn underline(statement: &ScriptStatement, position: Position, script: Option<&st
     format!("{margin}--> {place}\n{line} | {before}{marked}{after}\n{margin} | {indent}{marks}\n")
 }
 
+impl From<mapfold_client::Error> for Failure {
+    fn from(mapfold_client::Error { message, hint, position }: mapfold_client::Error) -> Self {
+        Self::Error(Box::new(Report { message, hint, position, place: None }))
+    }
+}
+
 impl From<mapfold_server::Error> for Failure {
     fn from(error: mapfold_server::Error) -> Self {
-        Self::Error(Box::new(Report {
-            message: error.message,
-            hint: error.hint,
-            position: error.position,
-            place: None,
-        }))
+        mapfold_client::Error::from(error).into()
     }
 }
 

@@ -2,8 +2,11 @@
 
 mod arguments;
 mod commands;
+mod connection;
+mod copy;
 mod failure;
 mod interrupt;
+mod jobs;
 mod print;
 mod progress;
 mod repl;
@@ -19,6 +22,7 @@ use clap::{CommandFactory, Parser};
 use mapfold_server::{Engine, EngineConfig, STACK_BYTES};
 
 use arguments::{Arguments, Command};
+use connection::Connection;
 use failure::{Failure, Result};
 use interrupt::Interrupts;
 use shell::Shell;
@@ -30,15 +34,10 @@ fn main() -> ExitCode {
     let mut arguments = Arguments::parse();
     let outcome = match arguments.command.take() {
         Some(_) if arguments.sql.is_some() || arguments.file.is_some() => misuse("-c and -f do not go with a command"),
-        Some(command) => run_command(command, &arguments),
-        None if arguments.connect.is_some() => {
-            misuse("SQL runs only on the embedded engine: leave out --connect and unset MAPFOLD_URL")
-        }
-        None => {
-            let thread = std::thread::Builder::new().name("shell".into()).stack_size(STACK_BYTES);
-            let running = thread.spawn(move || run_statements(arguments)).map_err(|e| Failure::io("start", "a thread", &e));
-            running.and_then(|running| running.join().unwrap_or_else(|_| Err(Failure::new("mapfold has a bug"))))
-        }
+        Some(Command::Store(command)) => run_on_store(command, &arguments),
+        Some(Command::Completions { shell }) => print_completions(shell),
+        Some(Command::Job(command)) => on_deep_stack(move || run_in_session(&arguments, Some(command))),
+        None => on_deep_stack(move || run_in_session(&arguments, None)),
     };
     match outcome {
         Ok(()) | Err(Failure::OutputClosed) => ExitCode::SUCCESS,
@@ -53,21 +52,26 @@ fn misuse(message: &str) -> ! {
     Arguments::command().error(ErrorKind::ArgumentConflict, message).exit()
 }
 
-fn run_command(command: Command, arguments: &Arguments) -> Result {
-    match command {
-        Command::Store(command) => {
-            let target = match &arguments.connect {
-                Some(urls) => store::Target::Cluster(urls.clone()),
-                None => store::Target::Embedded(engine_config(arguments)?.data_dir),
-            };
-            store::run(command, &target).map_err(|error| Failure::new(error.to_string()))
-        }
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), "mapfold", &mut script);
-            io::stdout().write_all(&script).map_err(|e| Failure::io("write", print::STDOUT, &e))
-        }
-    }
+fn on_deep_stack(work: impl FnOnce() -> Result + Send + 'static) -> Result {
+    let thread = std::thread::Builder::new().name("shell".into()).stack_size(STACK_BYTES).spawn(work);
+    thread
+        .map_err(|e| Failure::io("start", "a thread", &e))?
+        .join()
+        .unwrap_or_else(|_| Err(Failure::new("internal error")))
+}
+
+fn run_on_store(command: store::Command, arguments: &Arguments) -> Result {
+    let target = match &arguments.connect {
+        Some(urls) => store::Target::Cluster(urls.clone()),
+        None => store::Target::Embedded(engine_config(arguments)?.data_dir),
+    };
+    store::run(command, &target).map_err(|error| Failure::new(error.to_string()))
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "mapfold", &mut script);
+    io::stdout().write_all(&script).map_err(|e| Failure::io("write", print::STDOUT, &e))
 }
 
 fn engine_config(arguments: &Arguments) -> Result<EngineConfig> {
@@ -80,25 +84,34 @@ fn engine_config(arguments: &Arguments) -> Result<EngineConfig> {
     })
 }
 
-fn run_statements(arguments: Arguments) -> Result {
-    let config = engine_config(&arguments)?;
+fn run_in_session(arguments: &Arguments, job_command: Option<jobs::Command>) -> Result {
+    let config = engine_config(arguments)?;
     let history = config.data_dir.join("history");
-    let is_interactive = arguments.sql.is_none() && arguments.file.is_none() && io::stdin().is_terminal();
-    let engine = Engine::start(config)?;
-    let mut session = engine.session();
-    for (name, value) in &arguments.variables {
-        session.set_variable(name, value);
-    }
-    let canceller = session.watch();
-    let interrupts = Interrupts::watch(is_interactive, move || canceller.cancel())?;
-    let mut shell = Shell::new(session, interrupts.clone(), &arguments);
-    let outcome = match (&arguments.sql, &arguments.file) {
-        _ if is_interactive => repl::run(&mut shell, &history),
-        (Some(sql), _) => shell.run_script(sql.as_bytes(), None).map(drop),
-        (_, Some(file)) => shell.run_file(file).map(drop),
-        (None, None) => shell.run_script(io::stdin(), Some("standard input")).map(drop),
+    let mut connection = match &arguments.connect {
+        Some(_) if arguments.memory.is_some() || arguments.slots.is_some() => {
+            misuse("--memory and --slots are the server's to set: leave them out, or --connect and MAPFOLD_URL")
+        }
+        Some(urls) => {
+            let token = std::env::var("MAPFOLD_TOKEN").unwrap_or_default();
+            Connection::Remote(Box::new(mapfold_client::Client::connect(urls, token.trim())?))
+        }
+        None => Connection::Embedded(Box::new(Engine::start(config)?.session())),
     };
-    drop((shell, engine));
+    arguments.variables.iter().try_for_each(|(name, value)| connection.set_variable(name, value))?;
+    let is_interactive =
+        job_command.is_none() && arguments.sql.is_none() && arguments.file.is_none() && io::stdin().is_terminal();
+    let watch = connection.watch();
+    let interrupts = Interrupts::watch(is_interactive, move || watch.cancel())?;
+    let mut shell = Shell::new(connection, interrupts.clone(), arguments, is_interactive);
+    // The shell, and with it the engine, is dropped before a signal ends the program.
+    let run = move || match (job_command, &arguments.sql, &arguments.file) {
+        (Some(command), ..) => jobs::run(&command, shell),
+        _ if is_interactive => repl::run(&mut shell, &history),
+        (_, Some(sql), _) => shell.run_script(sql.as_bytes(), None).map(drop),
+        (_, _, Some(file)) => shell.run_file(file).map(drop),
+        _ => shell.run_script(io::stdin(), Some("standard input")).map(drop),
+    };
+    let outcome = run();
     interrupts.die_if_stopped();
     outcome
 }

@@ -7,8 +7,8 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use mapfold_server::Watch;
 
+use crate::connection::Watch;
 use crate::print::harmless;
 
 const QUIET_FOR: Duration = Duration::from_millis(500);
@@ -67,8 +67,8 @@ impl Bars {
                     .add(ProgressBar::no_length().with_style(style).with_message(harmless(&stage.name).into_owned()))
             });
             bar.update(|state| {
-                state.set_len(stage.total as u64);
-                state.set_pos(stage.done as u64);
+                state.set_len(stage.total);
+                state.set_pos(stage.done);
             });
             self.by_stage.insert(stage.name, bar);
         }

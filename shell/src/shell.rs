@@ -2,16 +2,15 @@
 
 use std::time::Instant;
 
-use mapfold_server::{Outcome, Session};
-
 use crate::arguments::Arguments;
+use crate::connection::{Connection, Outcome};
 use crate::failure::{Result, tell};
 use crate::interrupt::Interrupts;
-use crate::print::{Output, Preview};
+use crate::print::{Output, Preview, harmless};
 use crate::progress::ProgressBars;
 
 pub struct Shell {
-    pub session: Session,
+    pub connection: Connection,
     pub interrupts: Interrupts,
     pub output: Output,
     pub timing: bool,
@@ -19,51 +18,65 @@ pub struct Shell {
     pub last_result: Option<Preview>,
     /// How many scripts have run each other to get here.
     pub depth: usize,
+    is_interactive: bool,
 }
 
 impl Shell {
-    pub fn new(session: Session, interrupts: Interrupts, arguments: &Arguments) -> Self {
-        Self {
-            session,
-            interrupts,
-            output: Output::new(arguments.format),
-            timing: arguments.timing,
-            last_result: None,
-            depth: 0,
+    pub fn new(connection: Connection, interrupts: Interrupts, arguments: &Arguments, is_interactive: bool) -> Self {
+        let output = Output::new(arguments.format);
+        Self { connection, interrupts, output, timing: arguments.timing, last_result: None, depth: 0, is_interactive }
+    }
+
+    /// Gives work all that goes with a statement: Ctrl-C, progress bars, notices and its time.
+    pub fn attend(&mut self, work: impl FnOnce(&mut Self, &mut ProgressBars) -> Result) -> Result {
+        let start = Instant::now();
+        let _running = self.interrupts.start_statement()?;
+        let mut bars = ProgressBars::start(self.connection.watch());
+        let outcome = work(self, &mut bars);
+        bars.clear();
+        for notice in self.connection.take_notices() {
+            tell(&notice.lines().map(|line| format!("{}\n", harmless(line))).collect::<String>());
         }
+        if self.timing && outcome.is_ok() {
+            tell(&format!("Time: {:.3} s\n", start.elapsed().as_secs_f64()));
+        }
+        outcome
     }
 
     pub fn run_statement(&mut self, sql: &str) -> Result {
-        let start = Instant::now();
-        let _running = self.interrupts.start_statement()?;
-        let mut bars = ProgressBars::start(self.session.watch());
-        match self.session.execute(sql)? {
-            Outcome::Done | Outcome::Changed(_) => {}
-            Outcome::Text(text) => {
+        self.attend(|shell, bars| {
+            let outcome = shell.connection.execute(sql)?;
+            if !matches!(outcome, Outcome::Rows(..)) {
                 bars.clear();
-                self.output.print_text(&text)?;
             }
-            Outcome::Rows(rows) => {
-                let mut preview = Preview::new(rows.schema(), self.output.max_rows);
-                let mut printer = self.output.printer(rows.schema())?;
-                for batch in rows {
-                    let batch = batch?;
-                    self.interrupts.check()?;
-                    if printer.draws_on_terminal() {
-                        bars.clear();
+            match outcome {
+                Outcome::Done => {}
+                Outcome::Changed(rows) => shell.report_changed(rows),
+                Outcome::Text(text) => shell.output.print_text(&text)?,
+                Outcome::Rows(schema, batches) => {
+                    let mut preview = Preview::new(schema.clone(), shell.output.max_rows);
+                    let mut printer = shell.output.printer(schema)?;
+                    for batch in batches {
+                        let batch = batch?;
+                        shell.interrupts.check()?;
+                        if printer.draws_on_terminal() {
+                            bars.clear();
+                        }
+                        printer.write(&batch)?;
+                        preview.push(&batch);
                     }
-                    printer.write(&batch)?;
-                    preview.push(&batch);
+                    bars.clear();
+                    printer.finish(&preview)?;
+                    shell.last_result = Some(preview);
                 }
-                bars.clear();
-                printer.finish(&preview)?;
-                self.last_result = Some(preview);
             }
+            Ok(())
+        })
+    }
+
+    pub fn report_changed(&self, rows: u64) {
+        if self.is_interactive {
+            tell(&format!("{rows} row{}\n", if rows == 1 { "" } else { "s" }));
         }
-        bars.clear();
-        if self.timing {
-            tell(&format!("Time: {:.3} s\n", start.elapsed().as_secs_f64()));
-        }
-        Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! Drives the real binary, as a script or a person would.
 
+mod connected;
 mod errors;
 mod files;
 mod output;
@@ -22,7 +23,10 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const ENDLESS: &str = "SELECT sum(n % 7) FROM range(1000000000000) t(n)";
 
 /// A working directory, with a data directory and a temporary one of its own.
-struct Sandbox(TempDir);
+struct Sandbox {
+    folder: TempDir,
+    environment: Vec<(&'static str, String)>,
+}
 
 #[derive(Debug)]
 struct Finished {
@@ -33,14 +37,14 @@ struct Finished {
 
 impl Sandbox {
     fn new() -> Self {
-        let sandbox = Self(TempDir::new().unwrap());
+        let sandbox = Self { folder: TempDir::new().unwrap(), environment: Vec::new() };
         std::fs::create_dir(sandbox.path("tmp")).unwrap();
         sandbox.put("trips.csv", "city,fare\nOslo,10\nLima,2.5\nOslo,\n");
         sandbox
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     fn put(&self, name: &str, content: impl AsRef<[u8]>) {
@@ -53,8 +57,11 @@ impl Sandbox {
 
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_mapfold"));
-        command.args(arguments).current_dir(self.0.path()).env_clear();
-        command.env("HOME", self.0.path()).env("TMPDIR", self.path("tmp")).env("MAPFOLD_DATA_DIR", self.path("data"));
+        command.args(arguments).current_dir(self.folder.path()).env_clear().envs(self.environment.clone());
+        command
+            .env("HOME", self.folder.path())
+            .env("TMPDIR", self.path("tmp"))
+            .env("MAPFOLD_DATA_DIR", self.path("data"));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

@@ -7,7 +7,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::sql::{
-    CommandStatementIngest, DoPutUpdateResult, ProstMessageExt, TableDefinitionOptions, TableNotExistOption, TicketStatementQuery,
+    CommandStatementIngest, DoPutUpdateResult, ProstMessageExt, TableDefinitionOptions, TableNotExistOption,
+    TicketStatementQuery,
 };
 use arrow_flight::{Action, FlightData, FlightDescriptor, Ticket};
 use prost::Message;
@@ -18,7 +19,9 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Response, Status};
 
 use crate::frames::Framer;
-use crate::protocol::{ACTION, CLOSE_SESSION, END_OF_LOAD, EVENTS_HEADER, Error, IfExists, MAX_MESSAGE_BYTES, Request, Result};
+use crate::protocol::{
+    ACTION, CLOSE_SESSION, END_OF_LOAD, EVENTS_HEADER, Error, IfExists, MAX_MESSAGE_BYTES, Request, Result,
+};
 use crate::rows::{Answer, Outcome, Watch};
 
 const AUTHORIZATION: &str = "authorization";
@@ -51,7 +54,8 @@ pub struct Client {
 
 pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
     serde_json::from_slice(json).map_err(|error| {
-        Error::new(format!("the server's answer cannot be read: {error}")).with_hint("use the same version of mapfold as the server")
+        Error::new(format!("the server's answer cannot be read: {error}"))
+            .with_hint("use the same version of mapfold as the server")
     })
 }
 
@@ -70,7 +74,9 @@ fn open_channel(url: &str) -> Result<Channel> {
 impl Client {
     /// Connects to the first of `urls`, separated by commas, that answers.
     pub fn connect(urls: &str, token: &str) -> Result<Self> {
-        let token = format!("Bearer {token}").parse().map_err(|_| Error::new("the token holds characters that no token has"))?;
+        let token = format!("Bearer {token}")
+            .parse()
+            .map_err(|_| Error::new("the token holds characters that no token has"))?;
         let mut attempts = urls.split(',').map(str::trim).map(|url| Ok((url, open_channel(url)?)));
         let first = attempts.next().expect("text has at least one part");
         let (url, channel) = first.or_else(|error: Error| attempts.find_map(Result::ok).ok_or(error))?;
@@ -129,7 +135,8 @@ impl Client {
         schema: &Schema,
         batches: impl IntoIterator<Item = Result<RecordBatch>>,
     ) -> Result<u64> {
-        let options = TableDefinitionOptions { if_not_exist: TableNotExistOption::Create.into(), if_exists: if_exists.into() };
+        let options =
+            TableDefinitionOptions { if_not_exist: TableNotExistOption::Create.into(), if_exists: if_exists.into() };
         let command = CommandStatementIngest {
             table: table.into(),
             table_definition_options: Some(options),
@@ -155,7 +162,11 @@ impl Client {
         send(FlightData::new().with_app_metadata(END_OF_LOAD))?;
         drop(sender);
 
-        let response = self.watch.wait(call.join_next())?.and_then(Result::ok).ok_or_else(|| Error::new("the load was interrupted"))?;
+        let response = self
+            .watch
+            .wait(call.join_next())?
+            .and_then(Result::ok)
+            .ok_or_else(|| Error::new("the load was interrupted"))?;
         let mut results = self.received(response)?;
         let result = self.watch.wait(results.message())?.map_err(|status| Error::from_status(&self.url, &status))?;
         let count = result.and_then(|result| DoPutUpdateResult::decode(result.app_metadata).ok());

@@ -48,7 +48,8 @@ impl Framer {
     }
 
     pub fn frames(&mut self, batch: &RecordBatch) -> Result<Vec<FlightData>, ArrowError> {
-        let columns = batch.columns().iter().zip(self.schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+        let columns =
+            batch.columns().iter().zip(self.schema.fields()).map(|(column, field)| cast(column, field.data_type()));
         let mut left = vec![RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_, _>>()?)?];
         let mut frames = Vec::new();
         while let Some(batch) = left.pop() {

@@ -64,13 +64,23 @@ pub enum Event {
 /// JSON, as is its answer.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    SetVariable { name: String, text: String },
+    SetVariable {
+        name: String,
+        text: String,
+    },
     /// Gives the names of tables and views.
     Relations,
     /// Leaves the session to one last statement, and gives its job if it has one.
-    Submit { sql: String },
-    Kill { job: u64 },
-    SetPriority { job: u64, priority: String },
+    Submit {
+        sql: String,
+    },
+    Kill {
+        job: u64,
+    },
+    SetPriority {
+        job: u64,
+        priority: String,
+    },
 }
 
 impl Error {

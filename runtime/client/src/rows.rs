@@ -83,8 +83,11 @@ impl Answer {
     /// The next message with Arrow data. Events before it are acted on.
     fn next_data(&mut self, outcome: &mut Outcome) -> Result<Option<FlightData>> {
         loop {
-            let message = self.watch.wait(self.messages.message())?.map_err(|status| Error::from_status(&self.url, &status))?;
-            let Some(event) = message.as_ref().filter(|message| message.data_header.is_empty()) else { return Ok(message) };
+            let message =
+                self.watch.wait(self.messages.message())?.map_err(|status| Error::from_status(&self.url, &status))?;
+            let Some(event) = message.as_ref().filter(|message| message.data_header.is_empty()) else {
+                return Ok(message);
+            };
             match crate::client::decode(&event.app_metadata)? {
                 Event::Progress(stages) => self.watch.seen().stages = stages,
                 Event::Notices(notices) => self.watch.seen().notices.extend(notices),

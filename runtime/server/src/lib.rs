@@ -13,6 +13,8 @@ mod coordinator;
 pub mod daemon;
 mod engine;
 mod error;
+pub mod flight;
+mod load;
 mod job;
 mod session;
 mod settings;
@@ -22,6 +24,7 @@ mod watch;
 
 pub use engine::{Engine, EngineConfig, Scatter};
 pub use error::{Error, Result};
+pub use load::{Load, quoted};
 pub use session::{Outcome, Rows, Session};
 pub use watch::{StageProgress, Watch};
 

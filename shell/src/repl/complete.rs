@@ -1,13 +1,12 @@
 //! What the word before the cursor may become: a command, a path, a table, a column, a keyword
 //! or a function.
 
-use mapfold_server::{Outcome, Session};
-
 use super::words::{KEYWORDS, Kind, is_keyword, is_word, tokens};
 use crate::commands::{COMMANDS, expand_home};
+use crate::connection::Connection;
 
 /// Where the word starts, and its completions.
-pub fn complete(session: &mut Session, line: &str, cursor: usize) -> (usize, Vec<String>) {
+pub fn complete(connection: &mut Connection, line: &str, cursor: usize) -> (usize, Vec<String>) {
     let before = &line[..cursor];
     let is_file_command = |name: &str| matches!(name, "i" | "o");
     let (typed, mut found) =
@@ -15,8 +14,8 @@ pub fn complete(session: &mut Session, line: &str, cursor: usize) -> (usize, Vec
             (_, Some((Kind::Text, text))) if text.len() == 1 || !text.ends_with('\'') => paths(&text[1..]),
             (Some((typed, None)), _) => (typed, matching(typed, COMMANDS.iter().map(|(name, ..)| name.to_string()))),
             (Some((_, Some((name, path)))), _) if is_file_command(name) => paths(path.trim_start()),
-            (_, Some((Kind::Word, typed))) => (typed, words(session, line, &before[..cursor - typed.len()], typed)),
-            _ => ("", words(session, line, before, "")),
+            (_, Some((Kind::Word, typed))) => (typed, words(connection, line, &before[..cursor - typed.len()], typed)),
+            _ => ("", words(connection, line, before, "")),
         };
     found.sort();
     found.dedup();
@@ -50,13 +49,13 @@ fn introduces_table(word: &str) -> bool {
         .any(|keyword| keyword.eq_ignore_ascii_case(word))
 }
 
-fn words(session: &mut Session, line: &str, before: &str, typed: &str) -> Vec<String> {
+fn words(connection: &mut Connection, line: &str, before: &str, typed: &str) -> Vec<String> {
     let previous = before.split_whitespace().next_back().unwrap_or_default();
-    let tables = session.relations();
+    let tables = connection.relations().unwrap_or_default();
     if introduces_table(previous) || previous == "\\d" {
         return matching(typed, tables.iter().map(|table| quoted(table)));
     }
-    let mut names = columns(session, line, &tables);
+    let mut names = columns(connection, line, &tables);
     if !before.ends_with('.') && !typed.is_empty() {
         let is_lower = !typed.contains(char::is_uppercase);
         names.extend(
@@ -72,7 +71,7 @@ fn words(session: &mut Session, line: &str, before: &str, typed: &str) -> Vec<St
 }
 
 /// The columns of the tables and files that the statement names, wherever the cursor is in it.
-fn columns(session: &mut Session, line: &str, tables: &[String]) -> Vec<String> {
+fn columns(connection: &mut Connection, line: &str, tables: &[String]) -> Vec<String> {
     let mut columns = Vec::new();
     let mut previous = "";
     for (kind, text) in tokens(line).filter(|(_, text)| !text.trim().is_empty()) {
@@ -83,8 +82,8 @@ fn columns(session: &mut Session, line: &str, tables: &[String]) -> Vec<String> 
             }
             _ => false,
         };
-        if is_source && let Ok(Outcome::Rows(rows)) = session.execute(&format!("SELECT * FROM {text} LIMIT 0")) {
-            columns.extend(rows.schema().fields().iter().map(|field| quoted(field.name())));
+        if is_source && let Ok(schema) = connection.columns(text) {
+            columns.extend(schema.fields().iter().map(|field| quoted(field.name())));
         }
         previous = text;
     }
@@ -94,5 +93,5 @@ fn columns(session: &mut Session, line: &str, tables: &[String]) -> Vec<String> 
 
 fn quoted(name: &str) -> String {
     let is_plain = name.chars().all(is_word) && !name.starts_with(char::is_numeric) && !is_keyword(name);
-    if is_plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+    if is_plain { name.to_owned() } else { mapfold_server::quoted(name) }
 }

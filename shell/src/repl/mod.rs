@@ -1,7 +1,7 @@
 //! The interactive shell. A statement that fails or is cancelled leaves it running.
 
 mod complete;
-mod words;
+pub mod words;
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -118,7 +118,7 @@ impl Completer for Assistant<'_> {
     type Candidate = Pair;
 
     fn complete(&self, line: &str, cursor: usize, _: &Context<'_>) -> rustyline::Result<(usize, Vec<Pair>)> {
-        let (start, found) = complete::complete(&mut self.0.borrow_mut().session, line, cursor);
+        let (start, found) = complete::complete(&mut self.0.borrow_mut().connection, line, cursor);
         let pair =
             |replacement: String| Pair { display: crate::print::harmless(&replacement).into_owned(), replacement };
         Ok((start, found.into_iter().map(pair).collect()))

@@ -31,9 +31,16 @@ pub fn tokens(mut text: &str) -> impl Iterator<Item = (Kind, &str)> {
     std::iter::from_fn(move || {
         let first = text.chars().next()?;
         let through = |skip: usize, end: &str| text[skip..].find(end).map_or(text.len(), |at| skip + at + end.len());
+        let in_quotes = |quote: &str| {
+            let mut end = through(1, quote);
+            while text[end..].starts_with(quote) {
+                end = through(end + 1, quote);
+            }
+            end
+        };
         let (kind, length) = match first {
-            '\'' => (Kind::Text, through(1, "'")),
-            '"' => (Kind::QuotedName, through(1, "\"")),
+            '\'' => (Kind::Text, in_quotes("'")),
+            '"' => (Kind::QuotedName, in_quotes("\"")),
             '-' if text.starts_with("--") => (Kind::Comment, through(2, "\n")),
             '/' if text.starts_with("/*") => (Kind::Comment, through(2, "*/")),
             '0'..='9' => (Kind::Number, text.find(|c| !is_word(c) && c != '.').unwrap_or(text.len())),
