@@ -65,7 +65,8 @@ fn run_on_store(command: store::Command, arguments: &Arguments) -> Result {
         Some(urls) => store::Target::Cluster(urls.clone()),
         None => store::Target::Embedded(engine_config(arguments)?.data_dir),
     };
-    store::run(command, &target).map_err(|error| Failure::new(error.to_string()))
+    let limits = store::Limits { memory: arguments.memory, slots: arguments.slots };
+    store::run(command, &target, limits).map_err(|error| Failure::new(error.to_string()))
 }
 
 fn print_completions(shell: clap_complete::Shell) -> Result {

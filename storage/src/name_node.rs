@@ -12,12 +12,13 @@ use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 use tonic::{Response, Status};
 
+use crate::client::Store;
 use crate::error::{Error, Result};
 use crate::ids::{ClusterId, RequestId, wall_clock_ms};
 use crate::names::{Command, Entry, Names, Sharing, User};
 use crate::net::generated::name_node_server::{self, NameNodeServer};
 use crate::net::{Frame, MAX_REQUEST_BYTES, Tokens, bearer, lock};
-use crate::protocol::{Heartbeat, Request, Welcome};
+use crate::protocol::{Heartbeat, NodeStatus, Request, Welcome};
 use crate::replicas::ReplicaMap;
 use crate::settings::Settings;
 
@@ -60,6 +61,15 @@ impl NameNode {
         let (queue, waiting) = mpsc::channel();
         let service = Service { state: state.clone(), queue };
         Ok(NameNode { service, committer: Some(thread::spawn(move || state.commit(&waiting))) })
+    }
+
+    /// A client for its own process, which may be made before it is served at `url`.
+    pub fn client(&self, url: &str, token: &str) -> Result<Store> {
+        Store::of_master(url, token, self.service.state.welcome.settings.clone())
+    }
+
+    pub fn nodes(&self) -> Vec<NodeStatus> {
+        self.service.state.with_map(|map, _| map.nodes())
     }
 
     /// A call without one of `tokens` is refused before its body is read.

@@ -5,14 +5,17 @@ mod get;
 mod put;
 
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{ArgGroup, Args, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
-use mapfold_server::daemon::{self, ClusterConfig, Lifetime, LocalCluster, MasterConfig, WorkerConfig};
+use mapfold_server::daemon::{self, Lifetime, Local, WorkerConfig};
 use mapfold_storage::names::{Command as Change, Quota};
 use mapfold_storage::protocol::NodeStatus;
 use mapfold_storage::{Store, StorePath};
@@ -32,10 +35,15 @@ pub enum Command {
     /// Start a cluster on this machine, or look after a cluster's data nodes
     #[command(subcommand)]
     Cluster(ClusterCommand),
+    /// Serve the embedded engine over Flight SQL until interrupted, and describe it in DIR/endpoint.json
+    Serve(Server),
     /// Run a cluster's master
     Master(Daemon),
     /// Run one of a cluster's workers
     Worker(Daemon),
+    /// One slot of a worker
+    #[command(hide = true)]
+    Task,
 }
 
 #[derive(Subcommand)]
@@ -59,9 +67,8 @@ pub enum QuotaCommand {
 pub enum ClusterCommand {
     /// Run a master and workers until interrupted, and describe them in DIR/endpoint.json
     Up {
-        /// Where the cluster keeps its data
-        #[arg(long)]
-        dir: PathBuf,
+        #[command(flatten)]
+        server: Server,
         #[arg(long, default_value = "3", value_name = "N")]
         workers: NonZeroUsize,
         #[arg(long, default_value = "1", value_name = "N", value_parser = ["1"])]
@@ -69,9 +76,6 @@ pub enum ClusterCommand {
         /// The workers are dealt out among this many racks
         #[arg(long, default_value = "1", value_name = "N")]
         racks: NonZeroUsize,
-        /// Settings in TOML
-        #[arg(long, value_name = "FILE")]
-        config: Option<PathBuf>,
     },
     /// List the data nodes
     Nodes,
@@ -83,6 +87,29 @@ pub enum ClusterCommand {
         #[arg(long)]
         cancel: bool,
     },
+}
+
+#[derive(Args)]
+pub struct Server {
+    /// Where it keeps its data
+    #[arg(long)]
+    dir: PathBuf,
+    /// A local folder that clients' SQL may read and write; may be repeated
+    #[arg(long, value_name = "DIR")]
+    allow_path: Vec<PathBuf>,
+    /// Such as 127.0.0.1:4100 [default: a free loopback port]
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+    /// Settings in TOML
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+/// What `--memory` and `--slots` say.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub memory: Option<ByteSize>,
+    pub slots: Option<NonZeroUsize>,
 }
 
 #[derive(Args)]
@@ -113,24 +140,48 @@ impl Target {
     }
 }
 
-pub fn run(command: Command, target: &Target) -> Result {
+pub fn run(command: Command, target: &Target, limits: Limits) -> Result {
     let outcome = match command {
         Command::Fs(command) => fs::run(command, &target.open()?),
         Command::Quota(command) => quota(command, &target.open()?),
-        Command::Cluster(ClusterCommand::Up { dir, workers, racks, config, masters: _ }) => {
-            let config = config.as_deref().map(ClusterConfig::load).transpose()?.unwrap_or_default();
-            log_to_stderr();
-            Ok(daemon::cluster_up(LocalCluster { dir, workers: workers.get(), racks: racks.get(), config })?)
+        Command::Serve(server) => Ok(daemon::serve(&server.start(limits))?),
+        Command::Cluster(ClusterCommand::Up { server, workers, racks, masters: _ }) => {
+            Ok(daemon::cluster_up(&server.start(limits), workers.get(), racks.get())?)
         }
         Command::Cluster(ClusterCommand::Nodes) => list_nodes(&target.open()?),
         Command::Cluster(ClusterCommand::Drain { node, cancel }) => drain(&target.open()?, &node, cancel),
-        Command::Master(options) => Ok(daemon::master(MasterConfig::load(&options.config)?, options.start())?),
-        Command::Worker(options) => Ok(daemon::worker(WorkerConfig::load(&options.config)?, options.start())?),
+        Command::Master(options) => Ok(daemon::master(&options.config, options.start())?),
+        Command::Worker(options) => {
+            let file = WorkerConfig::load(&options.config)?;
+            let config =
+                WorkerConfig { memory: limits.memory.or(file.memory), slots: limits.slots.or(file.slots), ..file };
+            Ok(daemon::worker(config, options.start())?)
+        }
+        Command::Task => {
+            // Ctrl-C reaches the whole process group. This process ends when its worker does.
+            signal_hook::flag::register(signal_hook::consts::SIGINT, Arc::new(AtomicBool::new(false)))?;
+            Ok(mapfold_server::cluster::task_process()?)
+        }
     };
     outcome.or_else(|error| match error.downcast_ref::<io::Error>() {
         Some(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         _ => Err(error),
     })
+}
+
+impl Server {
+    fn start(self, limits: Limits) -> Local {
+        log_to_stderr();
+        let Server { dir, allow_path: allow_paths, listen, config } = self;
+        Local {
+            dir,
+            allow_paths,
+            listen,
+            config,
+            memory: limits.memory.map(|size| size.0),
+            slots: limits.slots.map(Into::into),
+        }
+    }
 }
 
 impl Daemon {

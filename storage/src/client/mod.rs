@@ -74,7 +74,15 @@ impl Store {
     /// `beside` is the directory of a data node on this machine, whose blocks are then read
     /// straight from disk and which gets the first replica of what is written.
     pub fn connect(masters: &[String], token: &str, beside: Option<&Path>) -> Result<Store> {
-        Ok(Store { backend: Arc::new(remote::Remote::connect(masters, token, beside)?), user: None })
+        Ok(Store { backend: Arc::new(remote::Remote::connect(masters, token, beside, None)?), user: None })
+    }
+
+    /// Makes no call until it is used.
+    pub(crate) fn of_master(url: &str, token: &str, settings: Settings) -> Result<Store> {
+        Ok(Store {
+            backend: Arc::new(remote::Remote::connect(&[url.into()], token, None, Some(settings))?),
+            user: None,
+        })
     }
 
     /// The same store with only the rights of `user`. Only an administrator may act for another.

@@ -86,14 +86,21 @@ fn patiently<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
 }
 
 impl Remote {
-    pub fn connect(masters: &[String], token: &str, beside: Option<&Path>) -> Result<Remote> {
+    /// Unless the master's `settings` are known, it is asked for them.
+    pub fn connect(
+        masters: &[String],
+        token: &str,
+        beside: Option<&Path>,
+        settings: Option<Settings>,
+    ) -> Result<Remote> {
         let link = Arc::new(Link {
             masters: masters.to_vec(),
             peers: Peers::new(token)?,
             leases: Mutex::default(),
             pins: Mutex::default(),
         });
-        let Welcome { settings, .. } = link.ask(&Request::Hello)?;
+        let settings =
+            settings.map_or_else(|| link.ask(&Request::Hello).map(|Welcome { settings, .. }| settings), Ok)?;
         let beside = beside.map(|dir| Disk::open(dir, None).and_then(|d| Ok((node_id(dir)?, d))));
         let (renewer, dropped) = mpsc::channel();
         let (renewing, interval) = (link.clone(), settings.lease / 8);

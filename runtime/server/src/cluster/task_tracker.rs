@@ -78,8 +78,8 @@ impl TaskTracker {
     }
 
     /// Returns only if a master refuses this worker, or it cannot use its folder or start its
-    /// processes. Dropping the future kills them.
-    pub async fn run(&self) -> io::Result<()> {
+    /// processes. Dropping the future kills them. `joined` is called when a master first takes it.
+    pub async fn run(&self, joined: impl FnOnce()) -> io::Result<()> {
         let (peers, budget) = (Peers::new(&self.options.token).map_err(io::Error::other)?, self.options.budget());
         let TaskTrackerOptions { url, rack, dir, .. } = &self.options;
         let about = Introduction {
@@ -88,6 +88,7 @@ impl TaskTracker {
             slots: budget.slots,
             task_bytes: budget.task_bytes,
         };
+        let mut joined = Some(joined);
         for master in self.options.masters.iter().cycle() {
             self.shelf.clear().map_err(|error| io::Error::other(format!("cannot empty {}: {error}", dir.display())))?;
             let (reports, queued) = mpsc::unbounded_channel();
@@ -95,7 +96,10 @@ impl TaskTracker {
             let mut client = TrackerClient::new(peers.channel(master).map_err(io::Error::other)?)
                 .max_decoding_message_size(usize::MAX);
             match client.attach(peers.request(UnboundedReceiverStream::new(queued))).await {
-                Ok(orders) => Attachment::new(self, reports)?.serve(orders.into_inner()).await?,
+                Ok(orders) => {
+                    joined.take().into_iter().for_each(|joined| joined());
+                    Attachment::new(self, reports)?.serve(orders.into_inner()).await?;
+                }
                 Err(status) if matches!(status.code(), Code::Unauthenticated | Code::FailedPrecondition) => {
                     return Err(io::Error::other(format!("{master} refuses this worker: {}", status.message())));
                 }

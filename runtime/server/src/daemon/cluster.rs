@@ -1,14 +1,13 @@
 //! `cluster up`: a master and workers as real processes on this machine. Their configurations are
 //! left in the directory, so that one which has died can be started again by hand.
 
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::num::NonZeroUsize;
+use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-use mapfold_storage::{Error, Result, Store, fresh_token};
+use bytesize::ByteSize;
+use mapfold_storage::{Error, Result, Store};
 use serde::Serialize;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -16,18 +15,12 @@ use tokio::process::{ChildStdin, Command};
 use tokio::task::JoinSet;
 
 use super::config::{ClusterConfig, MasterConfig, WorkerConfig, any_loopback_port};
-use super::{Lifetime, failed_to, run, stop_request};
+use super::local::{Home, Local, write_private};
+use super::{Lifetime, failed_to, machine, run, stop_request};
 
 /// After this, a child that has been told to stop is killed.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 const READY_POLL: Duration = Duration::from_millis(10);
-
-pub struct LocalCluster {
-    pub dir: PathBuf,
-    pub workers: usize,
-    pub racks: usize,
-    pub config: ClusterConfig,
-}
 
 #[derive(Default)]
 struct Children {
@@ -37,23 +30,18 @@ struct Children {
     exits: JoinSet<String>,
 }
 
-pub fn cluster_up(mut cluster: LocalCluster) -> Result<()> {
-    let dir = std::path::absolute(&cluster.dir).map_err(Error::at(&cluster.dir))?;
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir).map_err(Error::at(&dir))?;
-    let claim = File::open(&dir).map_err(Error::at(&dir))?;
-    claim.try_lock().map_err(|_| Error::Io(format!("a cluster is already running in {}", dir.display())))?;
-    let endpoint = dir.join("endpoint.json");
-    let _ = fs::remove_file(&endpoint);
-    cluster.dir = dir;
+/// The workers are dealt out among the racks, and share the machine unless `local` says what each gets.
+pub fn cluster_up(local: &Local, workers: usize, racks: usize) -> Result<()> {
+    let (home, config) = local.claim()?;
     run(async {
         let stopped = stop_request(Lifetime::Independent)?;
         let mut children = Children::default();
         let outcome = tokio::select! {
             biased;
             () = stopped => Ok(()),
-            failed = children.supervise(cluster, &endpoint) => failed,
+            failed = children.supervise(local, &home, config, (workers, racks)) => failed,
         };
-        let _ = fs::remove_file(&endpoint);
+        home.withdraw();
         children.stop().await;
         outcome
     })
@@ -61,15 +49,23 @@ pub fn cluster_up(mut cluster: LocalCluster) -> Result<()> {
 
 impl Children {
     /// Returns only if the cluster cannot be started.
-    async fn supervise(&mut self, cluster: LocalCluster, endpoint: &Path) -> Result<()> {
-        let LocalCluster { dir, workers, racks, config } = cluster;
-        let file = dir.join("master-1.toml");
+    async fn supervise(
+        &mut self,
+        local: &Local,
+        home: &Home,
+        config: ClusterConfig,
+        (workers, racks): (usize, usize),
+    ) -> Result<()> {
+        let (file, machine) = (home.dir.join("master-1.toml"), machine()?);
         let mut master = MasterConfig {
             dir: "master-1".into(),
             listen: config.listen.unwrap_or_else(any_loopback_port),
-            token: MasterConfig::load(&file).map_or_else(|_| fresh_token(), |earlier| earlier.token),
+            token: home.token.clone(),
             users: config.users,
+            allow_paths: home.allow_paths.clone(),
             store: config.store,
+            tracker: config.tracker,
+            scheduler: config.scheduler,
         };
         let (master_pid, url) = self.start("master", &file, &master).await?;
         // Started again by hand, it must be where its workers look for it.
@@ -87,21 +83,27 @@ impl Children {
                 url: None,
                 rack: format!("r{}", index % racks + 1),
                 keep_free: config.keep_free,
+                memory: Some(ByteSize(local.memory.unwrap_or(machine.memory / workers as u64))),
+                slots: NonZeroUsize::new(local.slots.unwrap_or(machine.slots / workers).max(1)),
+                allow_paths: home.allow_paths.clone(),
             };
-            let (pid, url) = self.start("worker", &dir.join(format!("{name}.toml")), &worker).await?;
-            described.push(json!({"pid": pid, "rack": worker.rack, "dir": dir.join(name).to_string_lossy()}));
+            let (pid, url) = self.start("worker", &home.dir.join(format!("{name}.toml")), &worker).await?;
+            described.push(json!({"pid": pid, "rack": worker.rack, "dir": home.dir.join(name).to_string_lossy()}));
             urls.push(url);
         }
-        self.await_workers(&url, &master.token, &urls).await?;
+        self.await_data_nodes(&url, &master.token, &urls).await?;
+        home.publish(&url, master_pid, &described)?;
 
-        let masters = [json!({"pid": master_pid, "url": url})];
-        let contents = json!({"url": url, "token": master.token, "masters": masters, "workers": described});
-        write_private(endpoint, &format!("{contents:#}\n"))?;
-        tracing::info!("ready at {url}; the token is in {}", endpoint.display());
-        while let Some(exit) = self.exits.join_next().await {
-            tracing::warn!("{}", exit.unwrap_or_default());
-        }
-        std::future::pending().await
+        let report_exits = async {
+            while let Some(exit) = self.exits.join_next().await {
+                tracing::warn!("{}", exit.unwrap_or_default());
+            }
+        };
+        let pass_on = |config: ClusterConfig| {
+            (master.tracker, master.scheduler) = (config.tracker, config.scheduler);
+            write_config(&file, &master)
+        };
+        match tokio::join!(report_exits, local.follow(pass_on)).1 {}
     }
 
     /// Gives the child's process id and URL.
@@ -129,7 +131,7 @@ impl Children {
         }
     }
 
-    async fn await_workers(&mut self, master: &str, token: &str, urls: &[String]) -> Result<()> {
+    async fn await_data_nodes(&mut self, master: &str, token: &str, urls: &[String]) -> Result<()> {
         loop {
             let (masters, token) = ([master.to_owned()], token.to_owned());
             let nodes = tokio::task::spawn_blocking(move || Store::connect(&masters, &token, None)?.nodes());
@@ -152,15 +154,4 @@ impl Children {
 
 fn write_config(file: &Path, config: &impl Serialize) -> Result<()> {
     write_private(file, &toml::to_string(config).map_err(|error| Error::Invalid(error.to_string()))?)
-}
-
-/// The file appears whole, readable only by its owner.
-fn write_private(path: &Path, text: &str) -> Result<()> {
-    let write = || {
-        let mut file = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
-        file.write_all(text.as_bytes())?;
-        file.persist(path)?;
-        Ok(())
-    };
-    write().map_err(Error::at(path))
 }

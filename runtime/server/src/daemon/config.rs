@@ -1,16 +1,21 @@
-//! The daemons' TOML files. Each is checked once, as it is read, and unknown keys are refused.
+//! The daemons' TOML files. Each is checked as it is read, and unknown keys are refused.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use mapfold_storage::{Error, Result, Settings};
+use mapfold_tracker::{SchedulerConfig, Settings as TrackerSettings};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// Too long to guess.
 const MIN_TOKEN_LETTERS: usize = 16;
+const RELOAD_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -22,8 +27,15 @@ pub struct MasterConfig {
     /// Each user's token, by name.
     #[serde(default)]
     pub users: BTreeMap<String, String>,
+    /// The local folders that clients' SQL may read and write.
+    #[serde(default)]
+    pub allow_paths: Vec<PathBuf>,
     #[serde(default)]
     pub store: Settings,
+    #[serde(default)]
+    pub tracker: TrackerSettings,
+    #[serde(default)]
+    pub scheduler: SchedulerConfig,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -38,10 +50,18 @@ pub struct WorkerConfig {
     pub url: Option<String>,
     #[serde(default = "first_rack")]
     pub rack: String,
+    #[serde(serialize_with = "exactly")]
     pub keep_free: Option<ByteSize>,
+    /// These two default to what the machine has.
+    #[serde(serialize_with = "exactly")]
+    pub memory: Option<ByteSize>,
+    pub slots: Option<NonZeroUsize>,
+    /// The local folders that tasks may read.
+    #[serde(default)]
+    pub allow_paths: Vec<PathBuf>,
 }
 
-/// What `cluster up` passes on to the daemons that it starts.
+/// For `serve`, and what `cluster up` passes on to the daemons that it starts.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClusterConfig {
@@ -50,10 +70,17 @@ pub struct ClusterConfig {
     pub keep_free: Option<ByteSize>,
     pub users: BTreeMap<String, String>,
     pub store: Settings,
+    pub tracker: TrackerSettings,
+    pub scheduler: SchedulerConfig,
 }
 
 pub(super) fn any_loopback_port() -> SocketAddr {
     (Ipv4Addr::LOCALHOST, 0).into()
+}
+
+/// A size's own form is rounded.
+fn exactly<S: serde::Serializer>(size: &Option<ByteSize>, to: S) -> Result<S::Ok, S::Error> {
+    size.map(|size| size.0).serialize(to)
 }
 
 fn first_rack() -> String {
@@ -63,12 +90,9 @@ fn first_rack() -> String {
 impl MasterConfig {
     pub fn load(file: &Path) -> Result<MasterConfig> {
         load(file, |config: &mut MasterConfig| {
-            config.dir = file.with_file_name("").join(&config.dir);
-            if config.users.contains_key("admin") {
-                return Err(Error::Invalid("the user name admin is taken by the administrator".into()));
-            }
+            anchor(file, config.allow_paths.iter_mut().chain([&mut config.dir]));
             check_tokens(config.users.values().chain([&config.token]))?;
-            config.store.check()
+            check_master(&config.users, &config.store, &config.tracker, &config.scheduler)
         })
     }
 }
@@ -76,7 +100,7 @@ impl MasterConfig {
 impl WorkerConfig {
     pub fn load(file: &Path) -> Result<WorkerConfig> {
         load(file, |config: &mut WorkerConfig| {
-            config.dir = file.with_file_name("").join(&config.dir);
+            anchor(file, config.allow_paths.iter_mut().chain([&mut config.dir]));
             if config.listen.ip().is_unspecified() && config.url.is_none() {
                 let rule = format!("with listen = \"{}\", url must say where others reach this worker", config.listen);
                 return Err(Error::Invalid(rule));
@@ -92,7 +116,49 @@ impl WorkerConfig {
 
 impl ClusterConfig {
     pub fn load(file: &Path) -> Result<ClusterConfig> {
-        load(file, |config: &mut ClusterConfig| check_tokens(config.users.values()).and(config.store.check()))
+        load(file, |config: &mut ClusterConfig| {
+            check_tokens(config.users.values())?;
+            check_master(&config.users, &config.store, &config.tracker, &config.scheduler)
+        })
+    }
+}
+
+/// A relative path starts at the file's folder.
+fn anchor<'a>(file: &Path, paths: impl Iterator<Item = &'a mut PathBuf>) {
+    paths.for_each(|path| *path = file.with_file_name("").join(&path));
+}
+
+fn check_master(
+    users: &BTreeMap<String, String>,
+    store: &Settings,
+    tracker: &TrackerSettings,
+    scheduler: &SchedulerConfig,
+) -> Result<()> {
+    if users.contains_key("admin") {
+        return Err(Error::Invalid("the user name admin is taken by the administrator".into()));
+    }
+    tracker.check().and(scheduler.check()).map_err(Error::Invalid)?;
+    store.check()
+}
+
+/// Gives `apply` what `load` makes of the file, at first and after each change. A file that has
+/// gone wrong changes nothing.
+pub(super) async fn follow<T>(
+    file: &Path,
+    load: fn(&Path) -> Result<T>,
+    mut apply: impl FnMut(T) -> Result<()>,
+) -> Infallible {
+    let mut known = None;
+    loop {
+        let text = std::fs::read(file).ok();
+        if known.as_ref() != Some(&text) {
+            match (load(file).and_then(&mut apply), known.replace(text)) {
+                (Err(error), _) => tracing::warn!("the settings stay as they were: {error}"),
+                (Ok(()), Some(_)) => tracing::info!("[tracker] and [scheduler] are now as {} has them", file.display()),
+                (Ok(()), None) => {}
+            }
+        }
+        tokio::time::sleep(RELOAD_INTERVAL).await;
     }
 }
 
@@ -107,7 +173,7 @@ fn load<T: DeserializeOwned>(file: &Path, check: impl FnOnce(&mut T) -> Result<(
     Ok(config)
 }
 
-fn check_tokens<'a>(tokens: impl IntoIterator<Item = &'a String>) -> Result<()> {
+pub(super) fn check_tokens<'a>(tokens: impl IntoIterator<Item = &'a String>) -> Result<()> {
     let mut seen = BTreeSet::new();
     for token in tokens {
         if token.len() < MIN_TOKEN_LETTERS || !token.bytes().all(|byte| byte.is_ascii_graphic()) {

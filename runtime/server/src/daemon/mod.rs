@@ -1,23 +1,34 @@
-//! The master and the worker. Each prints its URL on stdout once it listens, and runs until it is
-//! told to stop.
+//! The master and the worker. Each prints its URL on stdout, the master once it listens and the
+//! worker once it has joined, and runs until it is told to stop.
 
 mod cluster;
 mod config;
+mod local;
 
+use std::convert::Infallible;
 use std::io::{self, Write};
 use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use mapfold_storage::{DataNode, DataNodeOptions, Error, NameNode, Result, Tokens, serve};
+use mapfold_files::LocalFileSystem;
+use mapfold_storage::{DataNode, DataNodeOptions, Error, NameNode, Result, Tokens};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-pub use self::cluster::{LocalCluster, cluster_up};
-pub use self::config::{ClusterConfig, MasterConfig, WorkerConfig};
+pub use self::cluster::cluster_up;
+use self::config::MasterConfig;
+pub use self::config::WorkerConfig;
+pub use self::local::{Local, serve};
+use crate::cluster::{TaskTracker, TaskTrackerOptions, tracker_service};
+use crate::tables::Storage;
+use crate::{Engine, EngineConfig, flight};
 
 /// How long calls under way get to end. Nothing acknowledged depends on them.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
+const DRAINING_INTERVAL: Duration = Duration::from_millis(250);
 
 /// What ends a daemon, besides SIGINT and SIGTERM.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,45 +38,90 @@ pub enum Lifetime {
     UntilStdinCloses,
 }
 
-pub fn master(config: MasterConfig, lifetime: Lifetime) -> Result<()> {
+pub fn master(file: &Path, lifetime: Lifetime) -> Result<()> {
+    let config = MasterConfig::load(file)?;
     let name_node = NameNode::open(&config.dir.join("names"), config.store)?;
-    let routes = name_node.routes(Tokens { admin: config.token, users: config.users });
+    let tokens = Tokens { admin: config.token, users: config.users };
     run(async {
         let stopped = stop_request(lifetime)?;
+        // By custom this asks for a reload. The file is watched anyway, so it need only do no harm.
+        let _hangups = signal(SignalKind::hangup()).map_err(failed_to("catch SIGHUP"))?;
         let (listener, url) = listen(config.listen).await?;
+        let store = name_node.client(&url, &tokens.admin)?;
+        let storage = Storage::on(store, Arc::new(LocalFileSystem::within(config.allow_paths)));
+        let engine = Engine::master(storage, machine()?.scatter).map_err(engine_failed)?;
+        engine.configure(config.tracker, config.scheduler);
+        let routes = name_node.routes(tokens.clone()).add_service(tracker_service(&engine, tokens.clone())?);
+        let routes = flight::add_routes(routes, engine.clone(), tokens);
         announce(&url);
+        let reconfigure = |config: MasterConfig| {
+            engine.configure(config.tracker, config.scheduler);
+            Ok(())
+        };
         tokio::select! {
-            failed = serve(listener, routes) => failed,
+            failed = mapfold_storage::serve(listener, routes) => failed,
+            never = config::follow(file, MasterConfig::load, reconfigure) => match never {},
+            never = follow_draining(&name_node, &engine) => match never {},
             () = stopped => Ok(()),
         }
     })
 }
 
+/// A worker whose data node is draining gets no new tasks.
+async fn follow_draining(name_node: &NameNode, engine: &Engine) -> Infallible {
+    loop {
+        let nodes = tokio::task::block_in_place(|| name_node.nodes()).into_iter();
+        engine.set_draining(nodes.filter(|node| node.draining && node.is_live).map(|node| node.address.url).collect());
+        tokio::time::sleep(DRAINING_INTERVAL).await;
+    }
+}
+
 pub fn worker(config: WorkerConfig, lifetime: Lifetime) -> Result<()> {
+    let machine = machine()?;
     run(async {
         let stopped = stop_request(lifetime)?;
         let (listener, url) = listen(config.listen).await?;
-        let url = config.url.unwrap_or(url);
+        let (url, data_dir) = (config.url.unwrap_or(url), config.dir.join("data"));
+        // It comes first, as it finds out whether another worker is using the directory.
         let node = DataNode::open(DataNodeOptions {
-            dir: config.dir.join("data"),
+            dir: data_dir.clone(),
+            url: url.clone(),
+            rack: config.rack.clone(),
+            masters: config.masters.clone(),
+            token: config.token.clone(),
+            keep_free: config.keep_free.map(|size| size.0),
+        })?;
+        let tracker = TaskTracker::new(TaskTrackerOptions {
+            dir: config.dir.join("tasks"),
+            data_dir,
             url: url.clone(),
             rack: config.rack,
             masters: config.masters,
             token: config.token,
-            keep_free: config.keep_free.map(|size| size.0),
-        })?;
-        announce(&url);
+            memory: config.memory.map_or(machine.memory, |size| size.0),
+            slots: config.slots.map_or(machine.slots, Into::into),
+            allow_paths: config.allow_paths,
+        });
         let running = node.clone();
         let outcome = tokio::select! {
-            failed = serve(listener, node.routes()) => failed,
+            failed = mapfold_storage::serve(listener, node.routes().add_service(tracker.shuffle_service())) => failed,
             refused = tokio::task::spawn_blocking(move || running.run()) => {
                 refused.unwrap_or_else(|panic| Err(Error::Io(panic.to_string())))
             }
+            refused = tracker.run(|| announce(&url)) => refused.map_err(|error| Error::Io(error.to_string())),
             () = stopped => Ok(()),
         };
         node.stop();
         outcome
     })
+}
+
+fn machine() -> Result<EngineConfig> {
+    EngineConfig::from_env().map_err(engine_failed)
+}
+
+fn engine_failed(error: crate::Error) -> Error {
+    Error::Io(error.to_string())
 }
 
 fn run(daemon: impl Future<Output = Result<()>>) -> Result<()> {

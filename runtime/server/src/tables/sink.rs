@@ -19,6 +19,8 @@ use super::{Storage, file_error, partitions};
 
 /// Bounds what DELETE and UPDATE rewrite for the sake of one row.
 const MAX_FILE_ROWS: u64 = 8 << 20;
+/// However little memory a task has.
+const MIN_BLOCK_BYTES: u64 = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Order {
@@ -50,8 +52,10 @@ fn garbled(error: SqlError) -> Error {
 }
 
 impl Sinks for Storage {
-    fn open(&self, order: &[u8], _memory: usize) -> Result<Box<dyn Sink>> {
-        let order: Order = decode(order).map_err(garbled)?;
+    fn open(&self, order: &[u8], memory: usize) -> Result<Box<dyn Sink>> {
+        let mut order: Order = decode(order).map_err(garbled)?;
+        // A block is held in memory until it is stored, beside the row group being encoded.
+        order.ticket.block_size = order.ticket.block_size.min((memory as u64 / 2).max(MIN_BLOCK_BYTES));
         let (store, schema) = (self.store.get().map_err(file_error)?, order.layout.columns.schema());
         Ok(Box::new(TableSink { store, order, schema, open: None, receipt: Vec::new() }))
     }
