@@ -105,8 +105,9 @@ impl Output {
 
     pub fn printer(&self, schema: SchemaRef) -> Result<Printer> {
         let (out, width) = (self.destination.clone(), self.width());
-        let encoded =
-            |format| Ok::<_, Failure>(Way::Encoded(Writer::stream(out.name(), out.clone(), format, schema.clone())?));
+        let encoded = |format| {
+            Ok::<_, Failure>(Way::Encoded(Writer::stream(out.name(), out.clone(), format, schema.clone())?.into()))
+        };
         let by_extension = || match FileFormat::of_path(out.name()) {
             Some(FileFormat::Tsv) => Format::Tsv,
             Some(FileFormat::Json) => Format::Json,
@@ -132,7 +133,7 @@ impl Output {
 }
 
 enum Way {
-    Encoded(Writer),
+    Encoded(Box<Writer>),
     /// The header goes out with the first rows.
     Markdown {
         header: String,

@@ -159,7 +159,7 @@ impl Sampled {
             }
         }
         let names = match declared {
-            Some(declared) if !names.is_empty() && !(has_header && head.names_any(declared)) => {
+            Some(declared) if !(names.is_empty() || has_header && head.names_any(declared)) => {
                 if declared.len() != names.len() {
                     let what =
                         format!("the row has {} fields, but {} columns are declared", names.len(), declared.len());
