@@ -1,6 +1,6 @@
 """Runs seeded random queries on mapfold and on DuckDB, and prints each one whose answers differ.
 
-    python tests/fuzz/fuzz.py --binary target/debug/mapfold --seeds 0:500 [--scatter 5,7,3] [--memory 64KB]
+    python tests/fuzz/fuzz.py --binary target/debug/mapfold --seeds 0:500 [--scatter 5,7,3] [--memory 1MB]
 
 It needs the `duckdb` package. A seed always gives the same query. The exit status is 1 if any differ.
 """

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import re
 
 from expressions import Column, Expressions, Scope
 
@@ -129,9 +130,14 @@ class Queries(Expressions):
             tests.append(self.make(self.scope(columns * 3 + outer, depth), "bool", 2))
         return " WHERE " + " AND ".join(f"({test})" for test in tests) if tests else ""
 
-    def aggregate(self, columns: list[Column], kind: str, inexact: bool = False) -> str:
+    def aggregate(self, columns: list[Column], kind: str, inexact: bool = False, ordered: bool = True) -> str:
         forms = INEXACT if inexact and kind == "double" and self.chance(0.6) else AGGREGATES[kind]
         call = self.fill(self.rng.choice(forms), Scope(columns), kind, self.rng.choice([0, 0, 1]))
+        if ordered and self.chance(0.15):
+            value, name = self.leaf(Scope(columns), kind), self.rng.choice(["first", "last", "any_value"])
+            name = self.rng.choice([name, "string_agg"]) if kind == "text" else name
+            order = f"{self.rng.choice(columns).sql}{self.direction()}, coalesce({value}, {value}){self.direction()}"
+            call = f"{name}({value} ORDER BY {order})"
         return f"{call} FILTER (WHERE {self.make(Scope(columns), 'bool', 1)})" if self.chance(0.15) else call
 
     def window(self, columns: list[Column], kind: str) -> str:
@@ -142,19 +148,22 @@ class Queries(Expressions):
         full_order = ", ".join([some_order, *(column.sql for column in columns)])
         start = self.rng.randrange(len(EDGES) - 1)
         frame = f"BETWEEN {EDGES[start]} AND {EDGES[self.rng.randrange(max(start, 1), len(EDGES))]}"
-        value = self.leaf(Scope(columns), kind)
+        value, total = self.leaf(Scope(columns), kind), self.aggregate(columns, kind, ordered=False)
         if self.chance(0.3) and kind in ("int", "double"):
             call = self.rng.choice(["rank()", "dense_rank()"] if kind == "int" else ["percent_rank()", "cume_dist()"])
             return f"{call} OVER ({groups}{some_order})"
         if self.chance(0.4) and all(f"{column.sql.split('.')[0]}.id" in full_order for column in columns):
             nulls = self.rng.choice(["", "", " IGNORE NULLS"])
             calls = [f"lag({value}{nulls})", f"lead({value}, 2, {value})", f"first_value({value}{nulls})",
-                     f"last_value({value}{nulls})", f"nth_value({value}, 2{nulls})", self.aggregate(columns, kind)]  # fmt: skip
+                     f"last_value({value}{nulls})", f"nth_value({value}, 2{nulls})", total]  # fmt: skip
             call = self.rng.choice(calls + (["row_number()", "ntile(3)"] if kind == "int" else []))
             return f"{call} OVER ({groups}{full_order} ROWS {frame})"
         orders = ["", some_order, f"{some_order} GROUPS {frame}"]
         orders += [f"{some_order} RANGE {frame}"] * 2 if key.kind in ("int", "decimal", "double") else []
-        return f"{self.aggregate(columns, kind)} OVER ({groups}{self.rng.choice(orders)})"
+        if key.kind in ("date", "time"):
+            unit = self.rng.choice(["DAY", "HOUR", "MONTH"])
+            orders.append(f"{some_order} RANGE " + re.sub(r"(\d)", rf"INTERVAL \1 {unit}", frame))
+        return f"{total} OVER ({groups}{self.rng.choice(orders)})"
 
     def select(self, outer: list[Column], kinds: list[str], depth: int, outermost: bool) -> str:
         source, columns = self.sources(outer, depth)
@@ -175,7 +184,7 @@ class Queries(Expressions):
         else:
             scope = self.scope(columns * 3 + outer, depth)
             items = [
-                self.window(columns, kind) if self.chance(0.12) else self.make(scope, kind, self.rng.choice([0, 1, 3]))
+                self.window(columns, kind) if self.chance(0.2) else self.make(scope, kind, self.rng.choice([0, 1, 3]))
                 for kind in kinds
             ]
             if self.chance(0.05):

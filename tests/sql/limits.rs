@@ -13,7 +13,10 @@ fn listed(count: usize, separator: &str, item: impl Fn(usize) -> String) -> Stri
 /// Each level of WITH reads the one before it as `body` says.
 fn chain(levels: usize, hint: &str, body: &str) -> String {
     let level = |n: usize| format!("w{} AS {hint} ({})", n + 1, body.replace('$', &format!("w{n}")));
-    format!("WITH w0 AS (SELECT range AS x FROM range(1)), {} SELECT count(*) FROM w{levels}", listed(levels, ", ", level))
+    format!(
+        "WITH w0 AS (SELECT range AS x FROM range(1)), {} SELECT count(*) FROM w{levels}",
+        listed(levels, ", ", level)
+    )
 }
 
 #[test]
@@ -31,7 +34,13 @@ fn large_statements_run() {
         (format!("SELECT count(*) FROM range(9) WHERE range IN ({})", listed(20_000, ",", |n| n.to_string())), "9"),
         (format!("SELECT count(*) FROM (VALUES {})", listed(20_000, ",", |n| format!("({n}, 'a')"))), "20000"),
         (format!("SELECT count(*) FROM ({})", listed(500, " UNION ALL ", |n| format!("SELECT {n}"))), "500"),
-        (format!("SELECT count(*) FROM range(3) t {}", listed(40, " ", |n| format!("JOIN range(3) t{n} USING (range)"))), "3"),
+        (
+            format!(
+                "SELECT count(*) FROM range(3) t {}",
+                listed(40, " ", |n| format!("JOIN range(3) t{n} USING (range)"))
+            ),
+            "3",
+        ),
         (chain(300, "", "SELECT x + 1 AS x FROM $"), "1"),
         (chain(40, "", "SELECT a.x FROM $ a, $ b"), "1"),
     ];
@@ -62,7 +71,10 @@ fn statements_past_a_limit_are_refused() {
         (format!("SELECT range AS a0, {doubling} FROM range(1)"), "too complex"),
         (format!("SELECT {} FROM range(1)", nested("nullif(", "range", ", 1)", 60)), "too complex"),
         (chain(60, "NOT MATERIALIZED", "SELECT a.x FROM $ a, $ b"), "too complex"),
-        (format!("SELECT 1 FROM range(1) GROUP BY CUBE ({})", listed(30, ", ", |n| format!("range + {n}"))), "too many sets"),
+        (
+            format!("SELECT 1 FROM range(1) GROUP BY CUBE ({})", listed(30, ", ", |n| format!("range + {n}"))),
+            "too many sets",
+        ),
         (format!("SELECT * FROM {}", nested("(", "SELECT FROM FROM", ")", 60)), "syntax error"),
         (format!("SELECT {}", nested("CAST(ARRAY[", "1 +", "] AS INT)", 60)), "syntax error"),
         (format!("SELECT {}", nested("1 IN ((SELECT ", "1 +", "))", 60)), "syntax error"),

@@ -29,7 +29,8 @@ fn files_in_tiny_memory() {
 
 fn run_files(set_up: fn(EngineConfig) -> EngineConfig) {
     let wanted = std::env::var("SLT").unwrap_or_default();
-    let files = Path::new(env!("CARGO_MANIFEST_DIR")).join("sql").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let files =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("sql").read_dir().unwrap().map(|entry| entry.unwrap().path());
     let files: Vec<_> = files.filter(|file| file.extension().is_some_and(|end| end == "slt")).collect();
     let mut failures = Vec::new();
     for file in files.iter().filter(|file| file.file_name().unwrap().to_string_lossy().contains(&wanted)) {
@@ -64,7 +65,9 @@ impl Connection {
     /// The result as text; EXPLAIN gives a row for each line.
     fn rows(&mut self, sql: &str) -> Result<Option<Vec<Vec<String>>>, Error> {
         Ok(match self.0.execute(sql)? {
-            Outcome::Rows(batches) => Some(batches.map(|batch| Ok(texts(&batch?))).collect::<Result<Vec<_>, Error>>()?.concat()),
+            Outcome::Rows(batches) => {
+                Some(batches.map(|batch| Ok(texts(&batch?))).collect::<Result<Vec<_>, Error>>()?.concat())
+            }
             Outcome::Text(text) => Some(text.lines().map(|line| vec![line.to_owned()]).collect()),
             Outcome::Done | Outcome::Changed(_) => None,
         })
@@ -86,7 +89,9 @@ impl DB for Connection {
 
     fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
         Ok(match self.rows(sql)? {
-            Some(rows) => DBOutput::Rows { types: vec![DefaultColumnType::Any; rows.first().map_or(0, Vec::len)], rows },
+            Some(rows) => {
+                DBOutput::Rows { types: vec![DefaultColumnType::Any; rows.first().map_or(0, Vec::len)], rows }
+            }
             None => DBOutput::StatementComplete(0),
         })
     }
@@ -96,7 +101,12 @@ impl DB for Connection {
 fn texts(batch: &RecordBatch) -> Vec<Vec<String>> {
     let column = |array: &ArrayRef| mapfold_functions::to_text(array, "UTC").unwrap();
     let columns: Vec<Vec<String>> = (batch.columns().iter().map(column))
-        .map(|texts| texts.iter().map(|text| text.map_or("NULL", |text| if text.is_empty() { "(empty)" } else { text }).to_owned()).collect())
+        .map(|texts| {
+            texts
+                .iter()
+                .map(|text| text.map_or("NULL", |text| if text.is_empty() { "(empty)" } else { text }).to_owned())
+                .collect()
+        })
         .collect();
     (0..batch.num_rows()).map(|row| columns.iter().map(|column| column[row].clone()).collect()).collect()
 }

@@ -1,37 +1,39 @@
-//! `arg_min` and `arg_max`: a value from the row with the least or greatest key. Each group holds
-//! its key and value in Arrow's row format, whose bytes compare as the values do.
+//! The value from the row that comes first by some keys: `arg_min` and `arg_max`, and `first` and
+//! `last` with an ORDER BY.
 
-use arrow::array::{ArrayRef, new_null_array};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BinaryViewArray};
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
-use arrow::row::{RowConverter, SortField};
 use datafusion_common::Result;
 
+use super::keyed::Keyed;
 use super::{Aggregate, Rows, Setup, States};
 use crate::scalars::Types;
 
 pub(super) fn functions() -> Vec<Aggregate> {
-    vec![Aggregate::new("arg_min", types, states), Aggregate::new("arg_max", types, states)]
+    vec![
+        Aggregate::new("arg_min", |t| types(t, 2), |setup| states(setup, false)),
+        Aggregate::new("arg_max", |t| types(t, 2), |setup| states(setup, true)),
+        Aggregate::new("first_in_order", |t| types(t, 1), |setup| states(setup, false)).ordered(),
+        Aggregate::new("last_in_order", |t| types(t, 1), |setup| states(setup, true)).ordered(),
+    ]
 }
 
-fn types(given: &[DataType]) -> Types {
-    (given.len() == 2).then(|| (given.to_vec(), given[0].clone()))
+fn types(given: &[DataType], arguments: usize) -> Types {
+    (given.len() == arguments).then(|| (given.to_vec(), given[0].clone()))
 }
 
-fn states(setup: &Setup) -> Result<Box<dyn States>> {
-    let [value, key] = [0, 1].map(|index| setup.inputs[index].clone());
-    let direction = SortOptions { descending: setup.name == "arg_max", nulls_first: false };
-    let nulls = [new_null_array(&key, 1), new_null_array(&value, 1)];
-    let converter = RowConverter::new(vec![SortField::new_with_options(key, direction), SortField::new(value)])?;
-    let empty = converter.convert_columns(&nulls)?.row(0).as_ref().to_vec();
-    Ok(Box::new(Best { converter, empty, rows: Vec::new(), held: 0 }))
+fn states(setup: &Setup, reversed: bool) -> Result<Box<dyn States>> {
+    let keys = setup.inputs[1..].iter().map(|key| (key.clone(), SortOptions::default())).chain(setup.order.clone());
+    let keys = keys.map(|(key, options)| (key, if reversed { !options } else { options }));
+    Ok(Box::new(Best { keyed: Keyed::new(&setup.inputs[0], keys)?, rows: Vec::new(), held: 0 }))
 }
 
-/// Ties between keys go to the least value, so the answer does not depend on the order of rows.
 struct Best {
-    converter: RowConverter,
-    /// A row of NULLs.
-    empty: Vec<u8>,
+    keyed: Keyed,
+    /// Empty for a group without rows.
     rows: Vec<Vec<u8>>,
     held: usize,
 }
@@ -42,9 +44,13 @@ impl States for Best {
     }
 
     fn update(&mut self, args: &[ArrayRef], rows: Rows) -> Result<()> {
-        let encoded = self.converter.convert_columns(&[args[1].clone(), args[0].clone()])?;
+        self.merge(&[Arc::new(self.keyed.encode(args)?)], rows)
+    }
+
+    fn merge(&mut self, states: &[ArrayRef], rows: Rows) -> Result<()> {
+        let encoded = states[0].as_binary_view();
         rows.each(|row, group| {
-            let (row, best) = (encoded.row(row).data(), &mut self.rows[group]);
+            let (row, best) = (encoded.value(row), &mut self.rows[group]);
             if best.is_empty() || row < best.as_slice() {
                 self.held -= best.capacity();
                 row.clone_into(best);
@@ -54,20 +60,13 @@ impl States for Best {
         Ok(())
     }
 
-    fn merge(&mut self, states: &[ArrayRef], rows: Rows) -> Result<()> {
-        self.update(states, rows)
-    }
-
     fn save(&mut self, groups: usize) -> Result<Vec<ArrayRef>> {
-        let parser = self.converter.parser();
-        let rows = self.rows[..groups].iter().map(|row| parser.parse(if row.is_empty() { &self.empty } else { row }));
-        let mut columns = self.converter.convert_rows(rows)?;
-        columns.reverse();
-        Ok(columns)
+        let rows = self.rows[..groups].iter().map(|row| Some(row).filter(|row| !row.is_empty()));
+        Ok(vec![Arc::new(rows.collect::<BinaryViewArray>())])
     }
 
     fn results(&mut self, groups: usize) -> Result<ArrayRef> {
-        Ok(self.save(groups)?.swap_remove(0))
+        self.keyed.decode(self.rows[..groups].iter().map(Vec::as_slice))
     }
 
     fn forget(&mut self, groups: usize) {

@@ -2,6 +2,7 @@
 //! group runs it as group zero.
 
 mod best;
+mod keyed;
 mod moments;
 mod single;
 mod sum;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray};
 use arrow::buffer::NullBuffer;
+use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion_common::{Result, ScalarValue, plan_datafusion_err};
 use datafusion_expr::function::{AccumulatorArgs, StateFieldsArgs};
@@ -65,9 +67,12 @@ impl Rows<'_> {
 struct Setup {
     name: &'static str,
     inputs: Vec<DataType>,
-    output: DataType,
     /// The last argument, if it is a constant.
     constant: Option<ScalarValue>,
+    /// The keys of its ORDER BY, whose columns follow the arguments'.
+    order: Vec<(DataType, SortOptions)>,
+    /// Whether a row whose value is NULL counts.
+    keeps_nulls: bool,
 }
 
 #[derive(Debug)]
@@ -76,26 +81,39 @@ struct Aggregate {
     types: fn(&[DataType]) -> Types,
     states: fn(&Setup) -> Result<Box<dyn States>>,
     signature: Signature,
+    /// Whether it takes an ORDER BY, and then NULL as a value like any other.
+    ordered: bool,
 }
 
 impl Aggregate {
     fn new(name: &'static str, types: fn(&[DataType]) -> Types, states: fn(&Setup) -> Result<Box<dyn States>>) -> Self {
-        Self { name, types, states, signature: Signature::user_defined(Volatility::Immutable) }
+        Self { name, types, states, signature: Signature::user_defined(Volatility::Immutable), ordered: false }
+    }
+
+    fn ordered(self) -> Self {
+        Self { ordered: true, ..self }
     }
 
     fn resolve(&self, given: &[DataType]) -> Result<(Vec<DataType>, DataType)> {
         (self.types)(given).ok_or_else(|| plan_datafusion_err!("wrong types for {}", self.name))
     }
 
-    fn start(&self, inputs: &[FieldRef], output: &FieldRef, constant: Option<ScalarValue>) -> Result<Grouped> {
+    fn setup(&self, inputs: &[FieldRef]) -> Setup {
         let inputs = inputs.iter().map(|field| field.data_type().clone()).collect();
-        let setup = Setup { name: self.name, inputs, output: output.data_type().clone(), constant };
-        Ok(Grouped { states: (self.states)(&setup)?, groups: 0, make: self.states, setup })
+
+        Setup { name: self.name, inputs, constant: None, order: Vec::new(), keeps_nulls: false }
     }
 
     fn grouped(&self, args: &AccumulatorArgs) -> Result<Grouped> {
+        let order = args.order_bys.iter().map(|key| Ok((key.expr.data_type(args.schema)?, key.options)));
         let constant = args.exprs.last().and_then(|expr| expr.downcast_ref::<Literal>());
-        self.start(args.expr_fields, &args.return_field, constant.map(|literal| literal.value().clone()))
+        let setup = Setup {
+            constant: constant.map(|literal| literal.value().clone()),
+            order: order.collect::<Result<_>>()?,
+            keeps_nulls: self.ordered && !args.ignore_nulls,
+            ..self.setup(args.expr_fields)
+        };
+        Ok(Grouped { states: (self.states)(&setup)?, groups: 0, make: self.states, setup })
     }
 }
 
@@ -131,11 +149,11 @@ impl AggregateUDFImpl for Aggregate {
     }
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
-        AggregateOrderSensitivity::Insensitive
+        if self.ordered { AggregateOrderSensitivity::HardRequirement } else { AggregateOrderSensitivity::Insensitive }
     }
 
     fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
-        let columns = self.start(args.input_fields, &args.return_field, None)?.states.save(0)?;
+        let columns = (self.states)(&self.setup(args.input_fields))?.save(0)?;
         let field = |(index, column): (usize, &ArrayRef)| {
             Arc::new(Field::new(format!("{}[{index}]", args.name), column.data_type().clone(), true))
         };
@@ -194,7 +212,6 @@ impl Grouped {
 }
 
 impl GroupsAccumulator for Grouped {
-    /// A row with a NULL argument does not count.
     fn update_batch(
         &mut self,
         args: &[ArrayRef],
@@ -204,8 +221,9 @@ impl GroupsAccumulator for Grouped {
     ) -> Result<()> {
         self.grow(total);
         let passed = filter.and_then(|f| NullBuffer::union(Some(&f.values().clone().into()), f.nulls()));
+        let values = if self.setup.keeps_nulls { &[] } else { &args[..self.setup.inputs.len()] };
         let wanted =
-            args.iter().fold(passed, |wanted, arg| NullBuffer::union(wanted.as_ref(), arg.logical_nulls().as_ref()));
+            values.iter().fold(passed, |wanted, arg| NullBuffer::union(wanted.as_ref(), arg.logical_nulls().as_ref()));
         let wanted = wanted.as_ref().filter(|wanted| wanted.null_count() > 0);
         self.states.update(args, Rows { groups, wanted })
     }

@@ -1,18 +1,21 @@
-//! Aggregates that need all of a group's values: medians, quantiles and the mode.
+//! Aggregates that need all of a group's values: medians, quantiles, the mode and ordered lists.
 //!
 //! Values are appended in the order they arrive, beside their group's number, and put in order of
 //! group by one counting sort when they are asked for. That is far quicker than a list for each.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, Float64Array, LargeListArray, ListArray, UInt64Array, make_comparator, new_empty_array,
+    Array, ArrayRef, AsArray, Float64Array, Int64Array, LargeListArray, ListArray, UInt64Array, make_comparator,
+    new_empty_array,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{SortOptions, cast, concat, take};
-use arrow::datatypes::{DataType, Field, Float64Type};
+use arrow::datatypes::{DataType, Field, Float64Type, Int64Type};
 use datafusion_common::{Result, ScalarValue, exec_err};
 
+use super::keyed::Keyed;
 use super::{Aggregate, Rows, Setup, States};
 use crate::scalars::Types;
 use crate::types::element_type;
@@ -22,6 +25,7 @@ pub(super) fn functions() -> Vec<Aggregate> {
         Aggregate::new("median", |t| quantile_types(t, 1, true), states),
         Aggregate::new("quantile_cont", |t| quantile_types(t, 2, true), states),
         Aggregate::new("quantile_disc", |t| quantile_types(t, 2, false), states),
+        Aggregate::new("list_in_order", list_types, list_states).ordered(),
         Aggregate::new("mode", |t| quantile_types(t, 1, false), states),
     ]
 }
@@ -41,12 +45,25 @@ fn quantile_types(given: &[DataType], arguments: usize, interpolated: bool) -> T
     })
 }
 
+fn list_types(given: &[DataType]) -> Types {
+    let [value] = given else { return None };
+    Some((given.to_vec(), DataType::new_list(value.clone(), true)))
+}
+
 fn states(setup: &Setup) -> Result<Box<dyn States>> {
-    Ok(Box::new(Values { setup: setup.clone(), chunks: Vec::new(), owners: Vec::new(), bytes: 0 }))
+    Ok(Box::new(Values { setup: setup.clone(), keyed: None, chunks: Vec::new(), owners: Vec::new(), bytes: 0 }))
+}
+
+fn list_states(setup: &Setup) -> Result<Box<dyn States>> {
+    let keyed = Some(Keyed::new(&setup.inputs[0], setup.order.iter().cloned())?);
+    let setup = Setup { inputs: vec![DataType::BinaryView], ..setup.clone() };
+    Ok(Box::new(Values { setup, keyed, chunks: Vec::new(), owners: Vec::new(), bytes: 0 }))
 }
 
 struct Values {
     setup: Setup,
+    /// For a list, what makes the values that are kept.
+    keyed: Option<Keyed>,
     chunks: Vec<ArrayRef>,
     /// The group of each value in the chunks, or [`UNWANTED`].
     owners: Vec<u32>,
@@ -64,9 +81,10 @@ struct Sorted<T> {
 impl Values {
     /// Keeps only what the values use of the buffers they came in.
     fn keep(&mut self, values: ArrayRef) {
-        let values = match values.as_string_view_opt() {
-            Some(views) => Arc::new(views.gc()),
-            None => values,
+        let values: ArrayRef = match values.data_type() {
+            DataType::Utf8View => Arc::new(values.as_string_view().gc()),
+            DataType::BinaryView => Arc::new(values.as_binary_view().gc()),
+            _ => values,
         };
         let width = values.data_type().primitive_width();
         self.bytes += width.map_or_else(|| values.get_array_memory_size(), |width| width * values.len());
@@ -150,21 +168,51 @@ impl Values {
     fn chosen(&self, groups: usize, fractions: &[f64]) -> Result<Sorted<ArrayRef>> {
         let Sorted { values, offsets } = self.sorted(groups)?;
         let compare = make_comparator(&values, &values, SortOptions::default())?;
-        let mut picks = Vec::with_capacity(groups * fractions.len());
+        let picks = if values.data_type().is_signed_integer() || *values.data_type() == DataType::Date32 {
+            let numbers = cast(&values, &DataType::Int64)?;
+            let numbers = numbers.as_primitive::<Int64Type>().values().to_vec();
+            let picked = Int64Array::from(self.pick(numbers, &offsets, fractions, i64::cmp));
+            cast(&picked, values.data_type())?
+        } else {
+            let places = (0..values.len() as u64).collect();
+            let picked = self.pick(places, &offsets, fractions, |&a, &b| compare(a as usize, b as usize));
+            take(&values, &UInt64Array::from(picked), None)?
+        };
+        Ok(Sorted { values: picks, offsets })
+    }
+
+    /// Of values that are equally common, the mode is the least.
+    fn pick<T: Copy>(
+        &self,
+        mut all: Vec<T>,
+        offsets: &[usize],
+        fractions: &[f64],
+        compare: impl Fn(&T, &T) -> Ordering,
+    ) -> Vec<Option<T>> {
+        let mut picks = Vec::with_capacity(offsets.len() * fractions.len());
         for bounds in offsets.windows(2) {
-            let mut order: Vec<usize> = (bounds[0]..bounds[1]).collect();
-            order.sort_unstable_by(|&a, &b| compare(a, b));
+            let group = &mut all[bounds[0]..bounds[1]];
             if self.setup.name == "mode" {
-                // Of values that are equally common, the least.
-                let runs = order.chunk_by(|&a, &b| compare(a, b).is_eq());
-                picks.push(runs.rev().max_by_key(|run| run.len()).map(|run| run[0] as u64));
-            } else {
-                let count = order.len() as f64;
-                let place = |fraction: &f64| ((count - (count - count * fraction).floor()) as usize).saturating_sub(1);
-                picks.extend(fractions.iter().map(|fraction| order.get(place(fraction)).map(|&at| at as u64)));
+                group.sort_unstable_by(&compare);
+                let runs = group.chunk_by(|a, b| compare(a, b).is_eq());
+                picks.push(runs.rev().max_by_key(|run| run.len()).map(|run| run[0]));
+                continue;
             }
+            let count = group.len() as f64;
+            picks.extend(fractions.iter().map(|fraction| {
+                let place = ((count - (count - count * fraction).floor()) as usize).saturating_sub(1);
+                (!group.is_empty()).then(|| *group.select_nth_unstable_by(place, &compare).1)
+            }));
         }
-        Ok(Sorted { values: take(&values, &UInt64Array::from(picks), None)?, offsets })
+        picks
+    }
+
+    fn lists(&self, groups: usize, keyed: &Keyed) -> Result<ArrayRef> {
+        let Sorted { values, offsets } = self.sorted(groups)?;
+        let mut encoded: Vec<&[u8]> = values.as_binary_view().iter().map(Option::unwrap_or_default).collect();
+        offsets.windows(2).for_each(|bounds| encoded[bounds[0]..bounds[1]].sort_unstable());
+        let lengths = offsets.windows(2).map(|bounds| bounds[1] - bounds[0]);
+        listed(keyed.decode(encoded.into_iter())?, OffsetBuffer::from_lengths(lengths), &offsets)
     }
 }
 
@@ -176,7 +224,11 @@ impl States for Values {
         self.owners.resize(start + rows.groups.len(), UNWANTED);
         let owners = &mut self.owners[start..];
         rows.each(|row, group| owners[row] = group as u32);
-        self.keep(Arc::clone(&args[0]));
+        let values = match &self.keyed {
+            Some(keyed) => Arc::new(keyed.encode(args)?),
+            None => Arc::clone(&args[0]),
+        };
+        self.keep(values);
         Ok(())
     }
 
@@ -202,17 +254,20 @@ impl States for Values {
     }
 
     fn results(&mut self, groups: usize) -> Result<ArrayRef> {
+        if let Some(keyed) = &self.keyed {
+            return self.lists(groups, keyed);
+        }
         let fractions = self.fractions()?;
         let Sorted { values, offsets } = match (self.setup.name, &self.setup.inputs[0]) {
             ("median" | "quantile_cont", DataType::Float64) => self.interpolated(groups, &fractions),
             _ => self.chosen(groups, &fractions)?,
         };
-        let (Some(DataType::List(_)), DataType::List(item)) = (self.setup.inputs.get(1), &self.setup.output) else {
-            return Ok(values);
-        };
-        let filled: NullBuffer = offsets.windows(2).map(|bounds| bounds[0] < bounds[1]).collect();
-        let lengths = OffsetBuffer::from_repeated_length(fractions.len(), groups);
-        Ok(Arc::new(ListArray::try_new(Arc::clone(item), lengths, values, Some(filled))?))
+        match self.setup.inputs.get(1) {
+            Some(DataType::List(_)) => {
+                listed(values, OffsetBuffer::from_repeated_length(fractions.len(), groups), &offsets)
+            }
+            _ => Ok(values),
+        }
     }
 
     fn forget(&mut self, groups: usize) {
@@ -225,4 +280,11 @@ impl States for Values {
     fn bytes(&self) -> usize {
         2 * self.bytes + self.owners.capacity() * size_of::<u32>()
     }
+}
+
+/// A group without values has NULL for its list.
+fn listed(items: ArrayRef, lengths: OffsetBuffer<i32>, offsets: &[usize]) -> Result<ArrayRef> {
+    let item = Arc::new(Field::new_list_field(items.data_type().clone(), true));
+    let filled: NullBuffer = offsets.windows(2).map(|bounds| bounds[0] < bounds[1]).collect();
+    Ok(Arc::new(ListArray::try_new(item, lengths, items, Some(filled))?))
 }

@@ -6,15 +6,13 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringViewBuilder, TimestampMicrosecondArray};
 use arrow::compute::{cast, try_binary};
-use arrow::datatypes::{
-    DataType, Date32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, TimeUnit, TimestampMicrosecondType,
-};
+use arrow::datatypes::{DataType, Date32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, TimeUnit};
 use arrow::error::ArrowError;
 use chrono::format::{Parsed, StrftimeItems, parse};
 use chrono::{DateTime, Datelike, NaiveDate};
 use datafusion_common::{Result, exec_datafusion_err, exec_err};
 
-use super::intervals::MICROS_PER_DAY;
+use super::days::{MICROS_PER_DAY, civil, first_day};
 use super::{Call, Function, Types, takes};
 use crate::types::{INTERVAL, TIME, TIMESTAMP};
 
@@ -37,6 +35,26 @@ pub(super) fn functions() -> Vec<Function> {
         Function::new("strptime", |t| takes(t, &[Utf8View, Utf8View], 0, TIMESTAMP), |c| strptime(c, true)),
         Function::new("try_strptime", |t| takes(t, &[Utf8View, Utf8View], 0, TIMESTAMP), |c| strptime(c, false)),
     ]
+}
+
+/// Compiles `$kernel` once for each of the common parts, so that its divisions are by constants.
+macro_rules! for_part {
+    ($part:ident, $kernel:expr) => {
+        for_part!($part, $kernel, Part::Months(12), Part::Months(3), Part::Months(1), Part::Day, Part::Time(3_600_000_000))
+    };
+    ($part:ident, $kernel:expr, $($common:expr),*) => {
+        match $part {
+            $(known if known.is($common) => {
+                const PART: Part = $common;
+                let $part = || PART;
+                $kernel
+            })*
+            other => {
+                let $part = || other;
+                $kernel
+            }
+        }
+    };
 }
 
 #[derive(Clone, Copy)]
@@ -76,20 +94,25 @@ impl Part {
         })
     }
 
+    fn is(self, other: Self) -> bool {
+        matches!((self, other), (Self::Months(a), Self::Months(b)) | (Self::Time(a), Self::Time(b)) if a == b)
+            || matches!((self, other), (Self::Day, Self::Day))
+    }
+
+    #[inline(always)]
     fn of_day(self, day: i64) -> Result<i64, ArrowError> {
-        let date = date(day)?;
-        let year = i64::from(date.year());
+        let (year, month, day_of_month) = civil(day);
         Ok(match self {
-            Self::Months(1) => date.month().into(),
-            Self::Months(3) => date.quarter().into(),
+            Self::Months(1) => month + 1,
+            Self::Months(3) => month / 3 + 1,
             Self::Months(12) => year,
             Self::Months(120) => year / 10,
             Self::Months(months) if year > 0 => (year - 1) / (months / 12) + 1,
             Self::Months(months) => year / (months / 12) - 1,
-            Self::Week => date.iso_week().week().into(),
-            Self::Day => date.day().into(),
+            Self::Week => date(day)?.iso_week().week().into(),
+            Self::Day => day_of_month + 1,
             Self::Time(_) => 0,
-            Self::Other(part) => part(date),
+            Self::Other(part) => part(date(day)?),
         })
     }
 
@@ -106,12 +129,13 @@ impl Part {
     }
 
     /// The number of the period that a time falls in.
+    #[inline(always)]
     fn period(self, micros: i64) -> Result<i64, ArrowError> {
         let day = micros.div_euclid(MICROS_PER_DAY);
         Ok(match self {
             Self::Months(length) => {
-                let date = date(day)?;
-                (i64::from(date.year()) * 12 + i64::from(date.month0())).div_euclid(length)
+                let (year, month, _) = civil(day);
+                (year * 12 + month).div_euclid(length)
             }
             // 1970 began on a Thursday.
             Self::Week => (day + 3).div_euclid(7),
@@ -121,13 +145,10 @@ impl Part {
         })
     }
 
+    #[inline(always)]
     fn start(self, period: i64) -> Option<i64> {
         match self {
-            Self::Months(length) => {
-                let (year, month) = ((period * length).div_euclid(12), (period * length).rem_euclid(12));
-                let first = NaiveDate::from_ymd_opt(year as i32, month as u32 + 1, 1)?;
-                i64::from(first.num_days_from_ce() - EPOCH_DAY).checked_mul(MICROS_PER_DAY)
-            }
+            Self::Months(length) => first_day(period * length).checked_mul(MICROS_PER_DAY),
             Self::Week => (period * 7 - 3).checked_mul(MICROS_PER_DAY),
             Self::Day | Self::Other(_) => period.checked_mul(MICROS_PER_DAY),
             Self::Time(unit) => period.checked_mul(unit),
@@ -182,7 +203,9 @@ fn date_part(call: &Call) -> Result<ArrayRef> {
     let part = Part::named(name)?;
     let missing = || exec_datafusion_err!("{} has no part '{name}'", crate::type_name(values.data_type()));
     let parts: Int64Array = match (values.data_type(), part) {
-        (DataType::Date32, _) => values.as_primitive::<Date32Type>().try_unary(|day| part.of_day(day.into()))?,
+        (DataType::Date32, _) => {
+            for_part!(part, values.as_primitive::<Date32Type>().try_unary(|day| part().of_day(day.into()))?)
+        }
         (DataType::Interval(_), _) => values
             .as_primitive::<IntervalMonthDayNanoType>()
             .try_unary(|span| part.of_interval(span).ok_or_else(missing))?,
@@ -191,7 +214,7 @@ fn date_part(call: &Call) -> Result<ArrayRef> {
             micros.as_primitive::<Int64Type>().unary(|micros| clock_part(unit, micros.rem_euclid(MICROS_PER_DAY)))
         }
         (DataType::Time64(_), _) => return Err(missing()),
-        _ => timestamps(values).try_unary(|micros| part.of_day(micros.div_euclid(MICROS_PER_DAY)))?,
+        _ => for_part!(part, timestamps(values).try_unary(|micros| part().of_day(micros.div_euclid(MICROS_PER_DAY)))?),
     };
     Ok(Arc::new(parts))
 }
@@ -202,20 +225,26 @@ fn timestamps(array: &ArrayRef) -> &TimestampMicrosecondArray {
 
 fn date_trunc(call: &Call) -> Result<ArrayRef> {
     let part = Part::named(call.word(0)?)?;
-    let start = |micros| part.start(part.period(micros)?).ok_or_else(out_of_range);
-    Ok(Arc::new(timestamps(&call.args[1].array).try_unary::<_, TimestampMicrosecondType, _>(start)?))
+    let times = timestamps(&call.args[1].array);
+    let starts: TimestampMicrosecondArray =
+        for_part!(part, times.try_unary(|micros| part().start(part().period(micros)?).ok_or_else(out_of_range))?);
+    Ok(Arc::new(starts))
 }
 
 /// Counts the boundaries between two times, except that weeks are whole weeks.
 fn date_diff(call: &Call) -> Result<ArrayRef> {
-    let (part, days) = match Part::named(call.word(0)?)? {
-        Part::Week => (Part::Day, 7),
-        part => (part, 1),
+    let (part, weeks) = match Part::named(call.word(0)?)? {
+        Part::Week => (Part::Day, true),
+        part => (part, false),
     };
     let (from, to) = (call.column(1)?, call.column(2)?);
-    let counts: Int64Array = try_binary(timestamps(&from), timestamps(&to), |from, to| {
-        Ok(part.period(to)?.checked_sub(part.period(from)?).ok_or_else(out_of_range)? / days)
-    })?;
+    let counts: Int64Array = for_part!(
+        part,
+        try_binary(timestamps(&from), timestamps(&to), |from, to| {
+            let count = part().period(to)?.checked_sub(part().period(from)?).ok_or_else(out_of_range)?;
+            Ok(if weeks { count / 7 } else { count })
+        })?
+    );
     Ok(Arc::new(counts))
 }
 

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Date32Array, Int64Array, IntervalMonthDayNanoArray, Time64MicrosecondArray};
+use arrow::array::{
+    ArrayRef, AsArray, Date32Array, Int64Array, IntervalMonthDayNanoArray, Time64MicrosecondArray,
+    TimestampMicrosecondArray,
+};
 use arrow::compute::kernels::numeric;
 use arrow::compute::{binary, cast, try_binary};
 use arrow::datatypes::{
@@ -13,10 +16,10 @@ use arrow::error::ArrowError;
 use datafusion_common::Result;
 
 use super::arithmetic::Operation;
-use super::{Arg, Call, Types};
+use super::days::{MICROS_PER_DAY, months_later};
+use super::{Call, Types};
 use crate::types::{INTERVAL, TIME, TIMESTAMP, common_type};
 
-pub(super) const MICROS_PER_DAY: i64 = 86_400_000_000;
 /// Where a fraction of a month must become days.
 const DAYS_PER_MONTH: f64 = 30.0;
 
@@ -97,9 +100,15 @@ pub(super) fn run(operation: Operation, call: &Call) -> Result<ArrayRef> {
             let micros = numeric::add(&cast(&a, &Int64)?, &cast(&b, &Int64)?)?;
             cast(&micros, call.output)?
         }
+        (Timestamp(_, None), _) => {
+            let (a, b) = (a.as_primitive::<TimestampMicrosecondType>(), b.as_primitive::<IntervalMonthDayNanoType>());
+            let times: TimestampMicrosecondArray =
+                try_binary(a, b, |time, span| moved(time, span, sign).ok_or_else(too_far))?;
+            Arc::new(times)
+        }
         (Timestamp(unit, Some(_)), _) => {
             let local = cast(&a, &Timestamp(*unit, Some(call.zone_name().into())))?;
-            cast(&shift(&Arg { array: local, constant: false }, &b)?, call.output)?
+            cast(&shift(&local, &b)?, call.output)?
         }
         (Time64(_), _) => {
             let a = a.as_primitive::<Time64MicrosecondType>();
@@ -120,6 +129,16 @@ pub(super) fn run(operation: Operation, call: &Call) -> Result<ArrayRef> {
         }
         _ => shift(&a, &b)?,
     })
+}
+
+#[inline]
+fn moved(time: i64, span: IntervalMonthDayNano, sign: i64) -> Option<i64> {
+    let mut days = sign * i64::from(span.days);
+    if span.months != 0 {
+        let day = time.div_euclid(MICROS_PER_DAY);
+        days += months_later(day, sign * i64::from(span.months))? - day;
+    }
+    time.checked_add(days.checked_mul(MICROS_PER_DAY)?)?.checked_add(sign * (span.nanoseconds / 1000))
 }
 
 /// Fractions of months become days, and fractions of days become time.

@@ -4,6 +4,7 @@
 mod arithmetic;
 mod calendar;
 mod cast;
+mod days;
 mod intervals;
 mod math;
 mod strings;

@@ -15,7 +15,15 @@ use crate::tree::exprs;
 use crate::tree::nodes::Named;
 
 /// The aggregates whose answer depends on the order of their rows.
-pub(super) const ORDERED: [&str; 4] = ["array_agg", "first_value", "last_value", "nth_value"];
+/// Each has a form that takes rows in any order, with their keys.
+pub(super) fn in_order(name: &str) -> Option<&'static str> {
+    match name {
+        "array_agg" => Some("list_in_order"),
+        "first_value" => Some("first_in_order"),
+        "last_value" => Some("last_in_order"),
+        _ => None,
+    }
+}
 
 /// What a call has beside its arguments, as it was written.
 #[derive(Clone, Default, PartialEq)]
@@ -164,7 +172,7 @@ impl Binder<'_> {
             }
             _ => {}
         }
-        if !ORDERED.contains(&name) {
+        if in_order(name).is_none() {
             modifiers.order.clear();
         }
         if matches!(name, "min" | "max" | "bool_and" | "bool_or") {
@@ -181,6 +189,7 @@ impl Binder<'_> {
         if modifiers.over.is_some() {
             return self.window(name, args, modifiers);
         }
+        let name = in_order(name).filter(|_| !modifiers.order.is_empty()).unwrap_or(name);
         let Some(function) = mapfold_functions::aggregate(name) else {
             let error = SqlError::new(format!("{name} is a window function and needs an OVER clause"));
             return Err(if self.expansion.is_some() {

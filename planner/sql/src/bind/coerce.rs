@@ -25,6 +25,9 @@ impl Binder<'_> {
         if value.data_type.is_null() {
             return Ok(Typed::new(null(to)?, to.clone()));
         }
+        if let (Some(ScalarValue::Int32(Some(number))), DataType::Int64) = (value.expr.as_literal(), to) {
+            return Ok(Typed::constant(i64::from(*number)));
+        }
         if !can_cast(&value.data_type, to) {
             return Err(SqlError::new(format!("cannot cast {} to {}", type_name(&value.data_type), type_name(to))));
         }

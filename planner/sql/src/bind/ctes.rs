@@ -8,9 +8,9 @@ use sqlparser::ast::{self, CteAsMaterialized, SetExpr, SetOperator, SetQuantifie
 use super::query::Tail;
 use super::scope::renamed;
 use super::{Binder, Rows, Typed, same_name};
-use crate::WorkTable;
 use crate::error::{Result, SqlError, refuse};
 use crate::tree::nodes::{self, fields};
+use crate::{MAX_DEPTH, WorkTable};
 
 pub(super) struct Cte {
     pub name: String,
@@ -36,6 +36,12 @@ impl Binder<'_> {
             refuse(&[(cte.from.is_some(), "FROM after a WITH query")])?;
             if self.ctes[first..].iter().any(|known| same_name(&known.name, &name.value)) {
                 return Err(SqlError::new(format!("WITH defines {name} twice")).at(name.span));
+            }
+            // Each may read the one before it, and so lie inside it.
+            if self.ctes.len() == MAX_DEPTH {
+                return Err(
+                    SqlError::new(format!("WITH defines too many queries: the limit is {MAX_DEPTH}")).at(name.span)
+                );
             }
             let recursive = if with.recursive { self.recursive(cte)? } else { None };
             let Rows { mut plan, names } = recursive.map_or_else(|| self.query(&cte.query), Ok)?;

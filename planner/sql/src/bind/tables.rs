@@ -23,7 +23,7 @@ use crate::tree::nodes::{self, NODE_SIZE};
 use crate::{Options, Relation, Series, parse};
 
 /// Each function that reads files, and its format.
-const READERS: [(&str, &str); 9] = [
+const READERS: [(&str, &str); 10] = [
     ("read_csv", "csv"),
     ("read_csv_auto", "csv"),
     ("read_parquet", "parquet"),
@@ -33,6 +33,7 @@ const READERS: [(&str, &str); 9] = [
     ("read_ndjson", "json"),
     ("read_ndjson_auto", "json"),
     ("read_arrow", "arrow"),
+    ("read_xlsx", "xlsx"),
 ];
 
 /// A file's table is called by its name up to the first dot.

@@ -8,7 +8,7 @@ use datafusion_expr::{Expr, SortExpr, WindowFrame, WindowFrameBound, WindowFrame
 use mapfold_functions::types::{INTERVAL, TIMESTAMP, decimal, exact_digits, whole_digits};
 use sqlparser::ast::{self, Ident, NamedWindowExpr, WindowSpec, WindowType};
 
-use super::aggregates::{Modifiers, ORDERED, noted};
+use super::aggregates::{Modifiers, in_order, noted};
 use super::calls::{fields_of, wrong_arguments};
 use super::{Binder, Typed, same_name};
 use crate::error::{Result, SqlError, refuse};
@@ -196,7 +196,11 @@ impl Binder<'_> {
             _ if own => return Err(wrong_arguments(name, &args)),
             _ => {}
         }
-        if over.is_whole() && !ORDERED.contains(&name) {
+        if let Some(ordered) =
+            in_order(name).filter(|_| over.is_whole() && !over.order.is_empty() && !modifiers.distinct)
+        {
+            name = ordered;
+        } else if over.is_whole() {
             (over.order, over.frame) = (Vec::new(), default_frame(&[]));
         } else if !over.is_whole() && over.frame.end_bound.is_unbounded() && !matches!(name, "array_agg" | "nth_value")
         {

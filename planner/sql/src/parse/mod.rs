@@ -45,7 +45,8 @@ pub fn data_type(sql: &str) -> Result<DataType> {
 }
 
 fn read<'a, T>(sql: &'a str, whole: impl FnOnce(&mut Reader<'a>) -> Result<T>) -> Result<T> {
-    let parser = Parser::new(&dialect::Mapfold::GRAMMAR).with_recursion_limit(MAX_DEPTH);
+    // At its own limit the parser backtracks, so that lies beyond the one that the tokens have passed.
+    let parser = Parser::new(&dialect::Mapfold::GRAMMAR).with_recursion_limit(3 * MAX_DEPTH);
     let mut reader = Reader { parser: parser.with_tokens_with_locations(tokens::tokens(sql)?), sql };
     let parsed = whole(&mut reader)?;
     while reader.parser.consume_token(&Token::SemiColon) {}

@@ -1,7 +1,8 @@
 //! Text to tokens. The parser limits how deeply it calls itself, but builds `1 + 1 + ...` in a
 //! loop, as a tree that is as deep as the text is long. So that depth is limited here.
 
-use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use sqlparser::keywords::Keyword;
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Word};
 
 use super::dialect::Mapfold;
 use super::repairs::{is_set_operator, repaired};
@@ -24,11 +25,17 @@ pub fn tokens(sql: &str) -> Result<Vec<TokenWithSpan>> {
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     // The length of the run at each open bracket, counted from the outermost.
     let (mut opened, mut run, mut set_operations, mut marks) = (Vec::new(), 0, 0, 0);
+    let (mut cases, mut prefixes) = (0usize, 0);
     for token in &mut tokens {
         run += 1;
+        let is_prefix =
+            matches!(&token.token, Token::Minus | Token::Plus | Token::Word(Word { keyword: Keyword::NOT, .. }));
+        prefixes = if is_prefix { prefixes + 1 } else { 0 };
         match &mut token.token {
             Token::LParen | Token::LBracket | Token::LBrace => opened.push(run),
             Token::RParen | Token::RBracket | Token::RBrace => run = opened.pop().unwrap_or(run),
+            Token::Word(word) if word.keyword == Keyword::CASE => cases += 1,
+            Token::Word(word) if word.keyword == Keyword::END => cases = cases.saturating_sub(1),
             Token::Comma => run = opened.last().copied().unwrap_or(0),
             other if is_set_operator(other) => set_operations += 1,
             Token::Placeholder(name) if name == "?" => {
@@ -37,7 +44,7 @@ pub fn tokens(sql: &str) -> Result<Vec<TokenWithSpan>> {
             }
             _ => {}
         }
-        let refusal = if opened.len() > MAX_DEPTH {
+        let refusal = if opened.len() + cases + prefixes > MAX_DEPTH {
             SqlError::too_deep()
         } else if run > MAX_EXPRESSION_TOKENS {
             SqlError::new(format!("the expression is too long: the limit is {MAX_EXPRESSION_TOKENS} tokens"))

@@ -22,7 +22,7 @@ pub fn push(context: &Context, plan: LogicalPlan, tests: Vec<Expr>) -> Result<Lo
     if tests.contains(&lit(false)) {
         return Ok(nodes::no_rows(Arc::clone(plan.schema())));
     }
-    let (below, above): (Vec<Expr>, Vec<Expr>) = match plan {
+    let (mut below, above): (Vec<Expr>, Vec<Expr>) = match plan {
         LogicalPlan::Filter(filter) => {
             let (volatile, mut own): (Vec<_>, Vec<_>) =
                 context.conditions(filter.predicate)?.into_iter().partition(Expr::is_volatile);
@@ -43,6 +43,9 @@ pub fn push(context: &Context, plan: LogicalPlan, tests: Vec<Expr>) -> Result<Lo
         }
         _ => tests.into_iter().partition(|test| passes(&plan, test)),
     };
+    for implied in above.iter().filter_map(|test| required_of(test, &|part| passes(&plan, part))) {
+        below.extend(context.conditions(implied)?);
+    }
     let plan = nodes::map_inputs(plan, |input| push(context, input, below.clone()))?;
     Ok(nodes::filter(plan, without_repeats(above)))
 }
@@ -139,7 +142,9 @@ fn through_join(context: &Context, mut join: Join, tests: Vec<Expr>) -> Result<L
         for (tests, allowed) in [(&mut own, from_own), (&mut above, from_above)] {
             if allowed {
                 moved.extend(tests.extract_if(.., |test| covers(side, test) && !test.is_volatile()));
-                moved.extend(tests.iter().filter_map(|test| required_of(test, side)).flat_map(conjuncts));
+                moved.extend(
+                    tests.iter().filter_map(|test| required_of(test, &|part| covers(side, part))).flat_map(conjuncts),
+                );
             }
         }
     }

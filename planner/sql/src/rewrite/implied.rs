@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use datafusion_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 
 use crate::tree::exprs::{self, joined};
-use crate::tree::nodes::{covers, has};
+use crate::tree::nodes::has;
 
 /// Whether the test fails for every row in which all of `side`'s columns are NULL.
 pub fn rejects_nulls(test: &Expr, side: &LogicalPlan) -> bool {
@@ -35,9 +35,9 @@ fn is_null(expr: &Expr, side: &LogicalPlan) -> bool {
     }
 }
 
-/// A test on `side` alone that holds wherever `test` does: `a.x = 1 OR a.x = 2` for
+/// A test that `side` accepts and that holds wherever `test` does: `a.x = 1 OR a.x = 2` for
 /// `(a.x = 1 AND b.y = 3) OR (a.x = 2 AND b.y = 4)`. It has lost its guards, so it has no calls.
-pub fn required_of(test: &Expr, side: &LogicalPlan) -> Option<Expr> {
+pub fn required_of(test: &Expr, side: &impl Fn(&Expr) -> bool) -> Option<Expr> {
     match test {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
             Some(required_of(left, side)?.or(required_of(right, side)?))
@@ -47,7 +47,7 @@ pub fn required_of(test: &Expr, side: &LogicalPlan) -> Option<Expr> {
         }
         _ => {
             let calls = exprs::any(test, |expr| matches!(expr, Expr::ScalarFunction(_) | Expr::ScalarSubquery(_)));
-            (!calls && covers(side, test)).then(|| test.clone())
+            (!calls && side(test)).then(|| test.clone())
         }
     }
 }

@@ -6,6 +6,7 @@ pub mod decorrelate;
 mod filters;
 mod implied;
 mod repeats;
+mod rollups;
 mod sharing;
 
 use datafusion_expr::LogicalPlan;
@@ -28,5 +29,5 @@ fn optimize_one(context: &Context, plan: LogicalPlan) -> Result<LogicalPlan> {
 fn finish(context: &Context, node: LogicalPlan) -> Result<LogicalPlan> {
     let node = nodes::map_inputs(node, |input| finish(context, input))?;
     let node = nodes::map_subqueries(node, &mut |subquery| optimize_one(context, subquery))?;
-    repeats::computed_once(context, node)
+    rollups::from_subtotals(context, repeats::computed_once(context, node)?)
 }

@@ -79,7 +79,7 @@ fn note(plan: &LogicalPlan, demands: &mut Demands) {
         if let Some(test) = test {
             let own: Vec<FieldRef> = places.iter().map(|&at| Arc::clone(&fields(&shared.plan)[at])).collect();
             let renamed = |test| exprs::substituted(test, &exprs::renaming(fields(scan), &own)).ok();
-            demand.filters.extend(required_of(test, scan).and_then(renamed));
+            demand.filters.extend(required_of(test, &|_| true).and_then(renamed));
         } else {
             demand.readers += 1;
             demand.columns.extend(places);

@@ -167,7 +167,8 @@ impl Extension {
     pub fn column(&mut self, expr: Expr, data_type: &DataType) -> Column {
         let index =
             expr.as_column().or_else(|| self.exprs.iter().position(|other| *other == expr)).unwrap_or_else(|| {
-                self.columns.push(Attribute::new("the computed value", data_type, f64::MAX));
+                let unnamed = Attribute::new("the computed value", data_type, f64::MAX);
+                self.columns.push(estimate::derived(&expr, unnamed, &self.columns));
                 self.exprs.push(expr);
                 self.exprs.len() - 1
             });

@@ -1,6 +1,8 @@
 //! Updates several states of each row's group in one pass. A group's states are 64-bit cells that
 //! lie side by side, so a row costs one cache miss however many aggregates there are.
 
+use crate::vector::vectorised;
+
 /// How a value enters a cell. An untouched cell is zero.
 pub(super) trait Fold {
     /// Returns the new cell, or nothing if it would overflow.
@@ -62,8 +64,10 @@ const MAX_TERMS: usize = 3;
 
 impl<'a> Update<'a> {
     pub fn new(cells: &'a mut [i64], stride: usize, ids: &'a [u32], count: i64) -> Self {
-        // A signed maximum is vectorised on any processor, and ids are far below 2^31.
-        let highest = ids.iter().fold(0, |highest, &id| highest.max(id as i32 & i32::MAX)) as usize;
+        let highest = vectorised(
+            #[inline(always)]
+            || ids.iter().fold(0, |highest, &id| id.max(highest)),
+        ) as usize;
         assert!(stride > 0 && (highest + 1) * stride <= cells.len(), "every id has its cells");
         Self { cells, stride, ids, count, refused: Vec::new() }
     }
@@ -98,12 +102,13 @@ impl<'a> Update<'a> {
         }
     }
 
+    #[inline(never)]
     fn pass<A: Fold, const N: usize, B: Fold, const M: usize>(&mut self, a: &[Term], b: &[Term]) {
         let (a, b): ([Term; N], [Term; M]) = (std::array::from_fn(|n| a[n]), std::array::from_fn(|n| b[n]));
         let (cells, stride, count) = (&mut *self.cells, self.stride, std::mem::take(&mut self.count));
         assert!(a.iter().chain(&b).all(|term| term.cell < stride && term.values.len() == self.ids.len()));
         for (row, &id) in self.ids.iter().enumerate() {
-            let first = (id & i32::MAX as u32) as usize * stride;
+            let first = id as usize * stride;
             // SAFETY: `new` checked that each id has `stride` cells, and the assertion above that
             // each term names one of them and has a value for each row.
             unsafe {

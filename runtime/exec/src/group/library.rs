@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 use datafusion_expr::{EmitTo, GroupsAccumulator};
 use datafusion_physical_expr::GroupsAccumulatorAdapter;
 use datafusion_physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
-use mapfold_job::{AggregateCall, Column, Expr};
+use mapfold_job::{AggregateCall, Column, Expr, SortKey};
 
 use super::argument;
 use crate::batch::{conform, numbered};
@@ -38,7 +38,10 @@ fn accumulator(function: &Arc<AggregateFunctionExpr>) -> Result<Box<dyn GroupsAc
 impl Library {
     pub fn new(call: &AggregateCall) -> Result<Self> {
         let mut inputs = call.args.clone();
-        inputs.extend(call.order.iter().map(|key| Expr::Column(key.column.clone())));
+        // The library drops a key that repeats an earlier one.
+        let is_new =
+            |&(place, key): &(usize, &SortKey)| call.order[..place].iter().all(|other| other.column != key.column);
+        inputs.extend(call.order.iter().enumerate().filter(is_new).map(|(_, key)| Expr::Column(key.column.clone())));
         let mut types = Vec::new();
         for Column { index, data_type, .. } in inputs.iter().flat_map(Expr::columns) {
             types.resize(types.len().max(index + 1), DataType::Null);

@@ -156,7 +156,7 @@ impl Groups {
 }
 
 /// The value of a call's argument, a column or a literal, in each row.
-fn argument(expr: &Expr, batch: &Batch) -> Result<ArrayRef> {
+pub(crate) fn argument(expr: &Expr, batch: &Batch) -> Result<ArrayRef> {
     match expr {
         Expr::Column(column) => flat(&batch.columns[column.index]),
         Expr::Literal(value) => Ok(value.0.to_array_of_size(batch.rows)?),

@@ -2,9 +2,11 @@
 
 mod best;
 mod filter;
+mod frames;
 mod simple;
 mod stock;
 mod tolerant;
+mod waiting;
 mod window;
 
 pub(crate) use best::Best;

@@ -1,6 +1,6 @@
-//! Window functions over sorted rows, holding no more than their frames. Ranks are counted here;
-//! the rest run in the library's streaming operator. The planner has turned frames that need a
-//! whole partition into a GROUP BY and a join.
+//! Window functions over sorted rows, holding no more than their frames. Ranks are counted here,
+//! the common functions are [`Framed`], and the rest run in the library's streaming operator. The
+//! planner has turned frames that need a whole partition into a GROUP BY and a join.
 
 use std::sync::Arc;
 
@@ -14,7 +14,9 @@ use datafusion_physical_plan::windows::{BoundedWindowAggExec, create_window_expr
 use datafusion_physical_plan::{ExecutionPlan, InputOrderMode};
 use mapfold_job::{Frame, FrameEdge, FrameUnit, WindowCall};
 
+use super::frames::Framed;
 use super::stock::{Stock, physical_argument, physical_column, physical_order};
+use super::waiting::Waiting;
 use crate::batch::{conform, flat};
 use crate::context::{Context, Emit, Operator};
 use crate::expr::unknown;
@@ -29,7 +31,11 @@ pub(crate) struct Window {
     peers: Changes,
     /// The latest row's values of the `RANKS`, and the number of its group.
     counts: [i64; 4],
-    /// Reads the input, the `counts`, and the order keys with floats in one form.
+    /// For each call, if it is one of these.
+    framed: Vec<Option<Framed>>,
+    /// Rows, with their `counts`, that still lack a framed result.
+    waiting: Waiting,
+    /// Reads the input, the `counts`, the order keys with floats in one form, and the framed results.
     stock: Option<Stock>,
     /// How many columns the input has.
     width: usize,
@@ -77,6 +83,8 @@ impl Window {
             groups: changes(plan.groups.iter().map(|column| column.index).collect()),
             peers: changes(plan.order.iter().map(|key| key.column.index).collect()),
             counts: [0, 1, 1, 0],
+            framed: plan.calls.iter().map(|call| Framed::new(call, &plan.order)).collect(),
+            waiting: Waiting::new(context),
             stock: None,
             width: 0,
             context: context.clone(),
@@ -98,6 +106,11 @@ impl Window {
         Ok(columns)
     }
 
+    fn stock_calls(&self) -> impl Iterator<Item = &WindowCall> {
+        let calls = self.plan.calls.iter().zip(&self.framed);
+        calls.filter(|(call, framed)| rank(call).is_none() && framed.is_none()).map(|(call, _)| call)
+    }
+
     fn start_stock(&self) -> Stock {
         let group = physical_column(self.width + RANKS.len());
         let mut order = physical_order(&self.plan.order);
@@ -105,7 +118,7 @@ impl Window {
             key.expr = physical_column(self.width + self.counts.len() + position);
         }
         let sorted = [PhysicalSortExpr::new_default(group.clone())].into_iter().chain(order.clone()).collect();
-        let calls: Vec<WindowCall> = self.plan.calls.iter().filter(|call| rank(call).is_none()).cloned().collect();
+        let calls: Vec<WindowCall> = self.stock_calls().cloned().collect();
         let build = move |input: Arc<dyn ExecutionPlan>| {
             let expr = |(index, call): (usize, &WindowCall)| {
                 let function = match call.is_aggregate {
@@ -131,15 +144,38 @@ impl Window {
         Stock::new(sorted, &self.context, Box::new(build))
     }
 
-    /// Picks the input and each call's column from rows that have been through all of the above.
-    fn arrange(plan: &mapfold_job::Window, width: usize, full: &Batch) -> Result<Batch> {
-        let mut batch = full.select(0..width);
-        let mut from_stock = width + RANKS.len() + 1 + plan.order.len()..;
-        for call in &plan.calls {
-            let index = rank(call).map(|rank| width + rank).or_else(|| from_stock.next());
-            batch.columns.push(conform(&full.columns[index.expect("a range is endless")], &call.data_type)?);
+    /// Passes on the waiting rows that have all their framed results.
+    fn release(&mut self, is_last: bool, emit: Emit) -> Result<()> {
+        // Where the input's columns and then each call's are, after all of the above.
+        let mut from_frames = self.width + self.counts.len() + self.plan.order.len()..;
+        let mut from_stock = from_frames.start + self.framed.iter().flatten().count()..;
+        let place = |(call, framed): (&WindowCall, &Option<Framed>)| match framed {
+            Some(_) => from_frames.next(),
+            None => rank(call).map(|rank| self.width + rank).or_else(|| from_stock.next()),
+        };
+        let places: Vec<usize> = self.plan.calls.iter().zip(&self.framed).filter_map(place).collect();
+        let mut deliver = |full: Batch| {
+            let mut batch = full.select(0..self.width);
+            for (call, &place) in self.plan.calls.iter().zip(&places) {
+                batch.columns.push(conform(&full.columns[place], &call.data_type)?);
+            }
+            emit(batch)
+        };
+        while let Some(mut batch) =
+            self.waiting.pop(self.framed.iter().flatten().map(Framed::ready).min().unwrap_or(usize::MAX))?
+        {
+            for key in &self.plan.order {
+                batch.columns.push(normalise(&batch.columns[key.column.index]));
+            }
+            for framed in self.framed.iter_mut().flatten() {
+                batch.columns.push(framed.take(batch.rows)?);
+            }
+            match &mut self.stock {
+                Some(stock) => stock.push(batch, &mut deliver)?,
+                None => deliver(batch)?,
+            }
         }
-        Ok(batch)
+        self.stock.iter_mut().filter(|_| is_last).try_for_each(|stock| stock.finish(&mut deliver))
     }
 }
 
@@ -147,21 +183,18 @@ impl Operator for Window {
     fn push(&mut self, mut batch: Batch, emit: Emit) -> Result<()> {
         self.width = batch.columns.len();
         let counts = self.count(&batch)?;
+        self.framed.iter_mut().flatten().try_for_each(|framed| framed.add(&batch, &counts))?;
         batch.columns.extend(counts.map(|counts| Arc::new(Int64Array::from(counts)) as ArrayRef));
-        if self.stock.is_none() && self.plan.calls.iter().any(|call| rank(call).is_none()) {
+        if self.stock.is_none() && self.stock_calls().next().is_some() {
             self.stock = Some(self.start_stock());
         }
-        let mut deliver = |full: Batch| emit(Self::arrange(&self.plan, self.width, &full)?);
-        let Some(stock) = &mut self.stock else { return deliver(batch) };
-        for key in &self.plan.order {
-            batch.columns.push(normalise(&batch.columns[key.column.index]));
-        }
-        stock.push(batch, &mut deliver)
+        self.waiting.push(batch)?;
+        self.release(false, emit)
     }
 
     fn finish(&mut self, emit: Emit) -> Result<()> {
-        let Some(stock) = &mut self.stock else { return Ok(()) };
-        stock.finish(&mut |full| emit(Self::arrange(&self.plan, self.width, &full)?))
+        self.framed.iter_mut().flatten().for_each(|framed| framed.advance(true));
+        self.release(true, emit)
     }
 }
 
