@@ -11,7 +11,8 @@ use proptest::sample::subsequence;
 use crate::harness::{Bench, PLENTY};
 use crate::random_table::{Reference, check, set_ups, tables};
 
-const KEYS: &[&str] = &["dense", "tiny", "sparse", "short", "long", "money", "huge", "day", "flag", "x", "n % 5", "upper(short)"];
+const KEYS: &[&str] =
+    &["dense", "tiny", "sparse", "short", "long", "money", "huge", "day", "flag", "x", "n % 5", "upper(short)"];
 
 /// `{value}` marks an argument that the reference has to be given as a DOUBLE, since it would cut
 /// off a decimal average and an integer median.
@@ -100,7 +101,8 @@ fn a_sum_past_38_digits_is_an_error() {
     for mut bench in each_set_up() {
         for rows in [2, 40] {
             let nines = "9".repeat(38);
-            let sql = format!("SELECT sum(CAST('{nines}' AS DECIMAL(38, 0))) FROM range({}) t(i) GROUP BY i % 2", 2 * rows);
+            let sql =
+                format!("SELECT sum(CAST('{nines}' AS DECIMAL(38, 0))) FROM range({}) t(i) GROUP BY i % 2", 2 * rows);
             assert!(bench.try_rows(&sql).unwrap_err().message.contains("overflow"));
         }
     }
@@ -129,7 +131,10 @@ fn statistics_that_lie_change_no_group() {
         maxima.into_iter().for_each(|at| bytes[at..][..8].copy_from_slice(&(low + 1).to_le_bytes()));
         std::fs::write(&path, bytes).unwrap();
 
-        let sql = format!("SELECT count(*), min(n), max(n), max(k) FROM (SELECT k, count(*) n FROM '{}' GROUP BY k)", path.display());
+        let sql = format!(
+            "SELECT count(*), min(n), max(n), max(k) FROM (SELECT k, count(*) n FROM '{}' GROUP BY k)",
+            path.display()
+        );
         assert_eq!(bench.lines(&sql), [format!("257 4 4 {high}")]);
     }
 }

@@ -53,11 +53,16 @@ const ORDERED: &[&str] = &[
 
 #[test]
 fn random_sorts_and_windows_match_the_reference() {
-    let way = (select(&["ASC", "DESC"][..]), select(&["FIRST", "LAST"][..])).prop_map(|(way, nulls)| format!("{way} NULLS {nulls}"));
-    check(100, (tables(700), set_ups(), select(ORDERED), select(KEYS), way), |(table, (memory, scatter), query, key, way)| {
-        let (mut bench, reference) = (Bench::new(memory, Some(scatter)), Reference::new());
-        table.load("t", &mut bench, &reference);
-        let sql = query.replace("KEY", key).replace("WAY", &way);
-        assert_eq!(bench.try_rows(&sql).unwrap(), reference.rows(&sql), "{sql}");
-    });
+    let way = (select(&["ASC", "DESC"][..]), select(&["FIRST", "LAST"][..]))
+        .prop_map(|(way, nulls)| format!("{way} NULLS {nulls}"));
+    check(
+        100,
+        (tables(700), set_ups(), select(ORDERED), select(KEYS), way),
+        |(table, (memory, scatter), query, key, way)| {
+            let (mut bench, reference) = (Bench::new(memory, Some(scatter)), Reference::new());
+            table.load("t", &mut bench, &reference);
+            let sql = query.replace("KEY", key).replace("WAY", &way);
+            assert_eq!(bench.try_rows(&sql).unwrap(), reference.rows(&sql), "{sql}");
+        },
+    );
 }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int8Array, Int32Array, Int64Array};
+use arrow::array::{
+    ArrayRef, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int8Array, Int32Array, Int64Array,
+};
 use arrow::array::{RecordBatch, StringArray};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use mapfold_server::Scatter;
@@ -31,13 +33,20 @@ pub struct Table {
 
 pub fn tables(max_rows: usize) -> impl Strategy<Value = Table> {
     let one_of = prop::sample::select;
-    let contents = (prop_oneof![1 => 0..3usize, 6 => 0..max_rows], 1..max_rows as i64, one_of(vec![0.0, 0.1, 1.0, 0.0, 0.3]), one_of(vec![0.0, 0.5]));
+    let contents = (
+        prop_oneof![1 => 0..3usize, 6 => 0..max_rows],
+        1..max_rows as i64,
+        one_of(vec![0.0, 0.1, 1.0, 0.0, 0.3]),
+        one_of(vec![0.0, 0.5]),
+    );
     let file = (16..max_rows, prop::sample::select(vec![1, 200, 1 << 20]), any::<bool>());
-    (contents, file, any::<bool>(), any::<u64>()).prop_map(|((rows, values, null_share, hot_share), file, few, seed)| {
-        let (row_group_rows, dictionary_bytes, statistics) = file;
-        let values = if few { values % 7 + 1 } else { values };
-        Table { rows, values, null_share, hot_share, row_group_rows, dictionary_bytes, statistics, seed }
-    })
+    (contents, file, any::<bool>(), any::<u64>()).prop_map(
+        |((rows, values, null_share, hot_share), file, few, seed)| {
+            let (row_group_rows, dictionary_bytes, statistics) = file;
+            let values = if few { values % 7 + 1 } else { values };
+            Table { rows, values, null_share, hot_share, row_group_rows, dictionary_bytes, statistics, seed }
+        },
+    )
 }
 
 /// Memory, and how finely work is divided.
@@ -63,9 +72,14 @@ impl Table {
         let mut random = StdRng::seed_from_u64(self.seed);
         let mut draw = |values: i64, hot_share: f64| -> std::vec::IntoIter<Option<i64>> {
             let null_share = if random.random_bool(0.5) { self.null_share } else { 0.0 };
-            let mut value = || if random.random_bool(hot_share) { 0 } else { random.random_range(0..values) - values / 2 };
+            let mut value =
+                || if random.random_bool(hot_share) { 0 } else { random.random_range(0..values) - values / 2 };
             let values: Vec<i64> = (0..self.rows).map(|_| value()).collect();
-            values.into_iter().map(|value| (!random.random_bool(null_share)).then_some(value)).collect::<Vec<_>>().into_iter()
+            values
+                .into_iter()
+                .map(|value| (!random.random_bool(null_share)).then_some(value))
+                .collect::<Vec<_>>()
+                .into_iter()
         };
         macro_rules! column {
             ($array:ty, $values:expr, $hot:expr, $make:expr) => {
@@ -79,8 +93,17 @@ impl Table {
             ("dense", Arc::new(column!(Int32Array, keys, hot, |n| n as i32))),
             ("tiny", Arc::new(column!(Int8Array, keys, hot, |n| n as i8))),
             ("sparse", Arc::new(column!(Int64Array, keys, hot, |n| n.wrapping_mul(0x5851_f42d_4c95_7f2d)))),
-            ("short", Arc::new(column!(StringArray, keys, hot, |n| if n == 1 { String::new() } else { format!("k{n}") }))),
-            ("long", Arc::new(column!(StringArray, keys, hot, |n| format!("{}é{n}", "same start ".repeat(n.rem_euclid(9) as usize))))),
+            (
+                "short",
+                Arc::new(column!(StringArray, keys, hot, |n| if n == 1 { String::new() } else { format!("k{n}") })),
+            ),
+            (
+                "long",
+                Arc::new(column!(StringArray, keys, hot, |n| format!(
+                    "{}é{n}",
+                    "same start ".repeat(n.rem_euclid(9) as usize)
+                ))),
+            ),
             ("money", Arc::new(cents(column!(Decimal128Array, keys, hot, |n| i128::from(n) * 37), 12))),
             ("huge", Arc::new(cents(column!(Decimal128Array, keys, hot, |n| i128::from(n) << 62), 30))),
             ("day", Arc::new(column!(Date32Array, keys, hot, |n| 19_000 + n as i32))),

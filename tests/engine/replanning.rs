@@ -10,7 +10,8 @@ use crate::harness::{Bench, PLENTY, figures};
 
 #[test]
 fn explain_reads_as_map_combine_shuffle_and_reduce() {
-    let text = Bench::new(PLENTY, None).explain("EXPLAIN SELECT k, sum(v) FROM (VALUES (1, 2), (3, 4)) t(k, v) WHERE v > 2 GROUP BY k");
+    let text = Bench::new(PLENTY, None)
+        .explain("EXPLAIN SELECT k, sum(v) FROM (VALUES (1, 2), (3, 4)) t(k, v) WHERE v > 2 GROUP BY k");
     let expected = "\
 stage 1
   map      start from 2 given rows
@@ -26,14 +27,17 @@ stage 2
 #[test]
 fn the_number_of_reducers_follows_the_number_of_groups() {
     let mut bench = Bench::new(PLENTY, None);
-    let mut reducers = |groups| figures(&bench.analyze(&format!("SELECT count(*) FROM range(100000) t(i) GROUP BY i % {groups}")), " task")[1];
+    let mut reducers = |groups| {
+        figures(&bench.analyze(&format!("SELECT count(*) FROM range(100000) t(i) GROUP BY i % {groups}")), " task")[1]
+    };
     assert_eq!((reducers(10), reducers(100_000)), (1, 2));
 }
 
 #[test]
 fn a_side_that_comes_out_small_is_broadcast_and_a_large_one_is_not() {
     let mut bench = Bench::new(PLENTY, None);
-    let sql = |step| format!("SELECT count(*) FROM range(300000) a(i) JOIN range(250000) b(j) ON i = j WHERE j % {step} = 0");
+    let sql =
+        |step| format!("SELECT count(*) FROM range(300000) a(i) JOIN range(250000) b(j) ON i = j WHERE j % {step} = 0");
     assert!(bench.analyze(&sql(1000)).contains("(broadcast)"));
     assert!(!bench.analyze(&sql(1)).contains("(broadcast)"));
     assert_eq!([bench.lines(&sql(1000)), bench.lines(&sql(1))], [["250"], ["250000"]]);
@@ -42,7 +46,11 @@ fn a_side_that_comes_out_small_is_broadcast_and_a_large_one_is_not() {
 #[test]
 fn a_skewed_partition_is_shared_among_tasks() {
     let mut bench = Bench::new(PLENTY, Some(Scatter { tasks: 4, partitions: 16, batch_rows: 1000 }));
-    let sql = |key| format!("SELECT count(*), sum(j) FROM (SELECT {key} k FROM range(8000) t(i)) LEFT JOIN range(2000) b(j) ON k = j");
+    let sql = |key| {
+        format!(
+            "SELECT count(*), sum(j) FROM (SELECT {key} k FROM range(8000) t(i)) LEFT JOIN range(2000) b(j) ON k = j"
+        )
+    };
     let joining_tasks = |report: String| figures(&report, " task")[2];
     let skewed = sql("CASE WHEN i % 2 = 0 THEN 7 ELSE i END");
     assert_eq!(joining_tasks(bench.analyze(&sql("i + 0"))), 4);
@@ -64,10 +72,15 @@ fn only_a_large_sort_is_divided_into_ranges() {
 #[test]
 fn filters_and_build_keys_skip_row_groups_and_drop_rows_early() {
     let mut bench = Bench::new(PLENTY, None);
-    let batch = RecordBatch::try_from_iter([("k", Arc::new(Int64Array::from_iter_values(0..10_000)) as ArrayRef)]).unwrap();
-    let path = bench.parquet("keys", &batch, WriterProperties::builder().set_max_row_group_row_count(Some(1000)).build());
+    let batch =
+        RecordBatch::try_from_iter([("k", Arc::new(Int64Array::from_iter_values(0..10_000)) as ArrayRef)]).unwrap();
+    let path =
+        bench.parquet("keys", &batch, WriterProperties::builder().set_max_row_group_row_count(Some(1000)).build());
     let path = path.display();
-    assert_eq!(figures(&bench.analyze(&format!("SELECT k FROM '{path}' WHERE k BETWEEN 2500 AND 3500")), " rows in"), [2000]);
+    assert_eq!(
+        figures(&bench.analyze(&format!("SELECT k FROM '{path}' WHERE k BETWEEN 2500 AND 3500")), " rows in"),
+        [2000]
+    );
 
     let report = bench.analyze(&format!("SELECT k FROM '{path}' JOIN (VALUES (4001), (4999)) v(j) ON k = j"));
     assert_eq!(figures(&report, " rows in"), [2, 1000], "{report}");

@@ -1,15 +1,22 @@
 //! When rows go to disk, when the combiner steps aside, and that no file is left behind.
 
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use mapfold_server::Outcome;
 
 use crate::harness::{Bench, PLENTY, figures};
 
-const MANY_GROUPS: &str = "SELECT count(*), sum(n), max(n) FROM (SELECT count(*) n FROM range(300000) t(i) GROUP BY i % 100000)";
+const MANY_GROUPS: &str =
+    "SELECT count(*), sum(n), max(n) FROM (SELECT count(*) n FROM range(300000) t(i) GROUP BY i % 100000)";
 
 #[test]
 fn output_that_fits_in_memory_never_touches_the_disk() {
     let report = Bench::new(PLENTY, None).analyze(MANY_GROUPS);
-    assert!(report.lines().filter(|line| line.contains("spilled")).all(|line| line.contains(" 0 B spilled")), "{report}");
+    assert!(
+        report.lines().filter(|line| line.contains("spilled")).all(|line| line.contains(" 0 B spilled")),
+        "{report}"
+    );
 }
 
 #[test]
@@ -51,6 +58,25 @@ fn a_failure_or_an_abandoned_result_leaves_no_file() {
 }
 
 #[test]
+fn bad_records_are_skipped_counted_and_saved_up_to_the_limit() {
+    let mut bench = Bench::new(PLENTY, None);
+    let text =
+        StringArray::from_iter_values((0..1000).map(|n| if n % 400 == 7 { format!("x{n}") } else { "1".into() }));
+    let batch = RecordBatch::try_from_iter([("v", Arc::new(text) as ArrayRef)]).unwrap();
+    let sql = format!("SELECT sum(CAST(v AS INT)) FROM '{}'", bench.parquet("t", &batch, Default::default()).display());
+    for limit in [0, 2] {
+        bench.session.execute(&format!("SET max_bad_records = {limit}")).unwrap();
+        assert!(bench.try_rows(&sql).unwrap_err().message.contains("'x"));
+    }
+    bench.session.execute("SET max_bad_records = 3").unwrap();
+    assert_eq!(bench.lines(&sql), ["997"]);
+    let notice = bench.session.take_notices().concat();
+    assert!(notice.starts_with("skipped 3 bad records, saved in mfs:///bad-records/"), "{notice}");
+    assert_eq!(bench.lines("SELECT max(bad_records) FROM system.jobs"), ["3"]);
+    assert_eq!(bench.lines("SELECT record FROM 'mfs:///bad-records/*.jsonl'"), ["x7", "x407", "x807"]);
+}
+
+#[test]
 fn cancelling_stops_an_endless_query_and_not_the_next() {
     let mut bench = Bench::new(PLENTY, None);
     let watch = bench.session.watch();
@@ -64,4 +90,23 @@ fn cancelling_stops_an_endless_query_and_not_the_next() {
     canceller.join().unwrap();
     assert!(error.message.contains("cancelled"), "{error}");
     assert_eq!(bench.lines("SELECT 1"), ["1"]);
+}
+
+#[test]
+fn a_median_of_more_values_than_fit_is_found_by_sorting() {
+    let mut bench = Bench::new(256 << 10, None);
+    let sql = "SELECT median(i), median(i) FILTER (WHERE i > 0), median(nullif(i % 3 * i, 0)) FROM range(30000) t(i)";
+    assert!(bench.analyze(sql).contains("row_number"));
+    assert_eq!(bench.lines(sql), Bench::new(PLENTY, None).lines(sql));
+    assert_eq!(bench.lines(sql)[0].split(' ').take(2).collect::<Vec<_>>(), ["14999.5", "15000.0"]);
+}
+
+#[test]
+fn a_large_result_runs_only_a_little_ahead_of_its_reader() {
+    let mut bench = Bench::new(PLENTY, None);
+    let Outcome::Rows(mut rows) = bench.session.execute("SELECT * FROM range(1000000000)").unwrap() else { panic!() };
+    assert!(rows.next().unwrap().unwrap().num_rows() > 0);
+    assert_eq!(bench.lines("SELECT tasks, state FROM system.jobs WHERE id = 1"), ["4 running"]);
+    drop(rows);
+    assert_eq!(bench.lines("SELECT state FROM system.jobs WHERE id = 1"), ["killed"]);
 }

@@ -2,7 +2,7 @@
 //! threads are the slots; on a master, workers attach over the network.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use mapfold_files::FileSystem;
@@ -84,11 +84,19 @@ struct Parts {
     is_cluster: bool,
     scatter: Option<Scatter>,
     threads: Vec<JoinHandle<()>>,
+    aside: OnceLock<Result<Engine>>,
 }
 
 impl Parts {
     fn start(storage: Arc<Storage>, is_cluster: bool, scatter: Option<Scatter>) -> Result<Self> {
-        let mut parts = Self { coordinator: Coordinator::new(), storage, is_cluster, scatter, threads: Vec::new() };
+        let mut parts = Self {
+            coordinator: Coordinator::new(),
+            storage,
+            is_cluster,
+            scatter,
+            threads: Vec::new(),
+            aside: OnceLock::new(),
+        };
         parts.spawn("clock", Coordinator::keep_time)?;
         Ok(parts)
     }
@@ -160,6 +168,20 @@ impl Engine {
     /// The workers at these URLs, and no others, get no new tasks.
     pub fn set_draining(&self, urls: Vec<String>) {
         self.coordinator().set_draining(urls);
+    }
+
+    /// A small embedded engine for questions about this one, which must be answered even when
+    /// every slot is busy or there is no worker.
+    pub(crate) fn aside(&self) -> Result<Self> {
+        const MEMORY: u64 = 256 << 20;
+        let config = EngineConfig {
+            memory: MEMORY,
+            slots: 1,
+            data_dir: PathBuf::new(),
+            spill_dir: std::env::temp_dir(),
+            scatter: None,
+        };
+        self.0.aside.get_or_init(|| Self::embedded(self.storage().clone(), config)).clone()
     }
 
     pub(crate) fn coordinator(&self) -> &Arc<Coordinator> {

@@ -12,6 +12,7 @@ use mapfold_stages::{Action, Schedule, StageReport, explain};
 use mapfold_tracker::{Event, JobId, Kind, RunId, StageSpec, TaskSpec, WorkerId};
 
 use crate::coordinator::{Cause, Made, News, Payload, Run};
+use crate::delivery::{Delivery, not_repeatable};
 use crate::settings::JobSettings;
 use crate::watch::{StageProgress, Statement};
 use crate::{Engine, Error, Result, bad_records};
@@ -30,6 +31,7 @@ pub(crate) struct RunningJob {
     reports: HashMap<StageId, StageReport>,
     bad_records: Vec<BadRecord>,
     max_bad_records: u64,
+    slots: usize,
     result: Option<Delivery>,
 }
 
@@ -38,16 +40,6 @@ struct Running {
     stage: StageId,
     made: Vec<Option<Arc<Made>>>,
     since: Instant,
-}
-
-/// The outputs of the result's tasks, and how far they have been handed over.
-struct Delivery {
-    run: RunId,
-    made: Vec<Option<Arc<Made>>>,
-    task: usize,
-    rows_of_task: u64,
-    any_rows: bool,
-    reading: Option<mapfold_exec::Rows>,
 }
 
 impl RunningJob {
@@ -64,6 +56,7 @@ impl RunningJob {
             engine: engine.clone(),
             news,
             statement: statement.clone(),
+            slots: sizing.slots,
             schedule: Schedule::new(job, sizing, settings.task.clone()),
             running: HashMap::new(),
             started_runs: 0,
@@ -73,15 +66,22 @@ impl RunningJob {
             max_bad_records: settings.task.max_bad_records,
             result: None,
         };
-        statement.add_job(id)?;
+        statement.add_job(engine.coordinator(), id)?;
         let actions = running.schedule.start()?;
         running.carry_out(actions)?;
         Ok(running)
     }
 
+    pub fn id(&self) -> JobId {
+        self.id
+    }
+
     fn carry_out(&mut self, actions: Vec<Action>) -> Result<()> {
         for action in actions {
             match action {
+                Action::Run { stage, tasks } if stage == self.schedule.job().result => {
+                    self.result = Some(Delivery::new(tasks, self.slots));
+                }
                 Action::Run { stage, tasks } => self.launch(stage, tasks)?,
                 Action::Extend { stage, from } => {
                     let more = self.runs[&from].clone();
@@ -131,22 +131,25 @@ impl RunningJob {
         self.started_runs += 1;
         self.running.insert(run, Running { stage, made: outputs.clone(), since: Instant::now() });
         if stage == self.schedule.job().result {
-            let made = std::mem::take(&mut outputs);
-            self.result = Some(Delivery { run, made, task: 0, rows_of_task: 0, any_rows: false, reading: None });
+            outputs.clear();
         }
         self.engine.coordinator().add_stage(self.id, run, Run { stage, tasks, inputs, outputs }, spec);
         Ok(())
     }
 
     fn show_progress(&self) {
-        let mut runs: Vec<&Running> = self.running.values().collect();
-        runs.sort_by_key(|run| run.stage);
-        let progress = |run: &Running| StageProgress {
-            name: run.stage.to_string(),
-            done: run.made.iter().flatten().count() as u64,
-            total: run.made.len() as u64,
+        let result = self.schedule.job().result;
+        let earlier = self.running.values().filter(|run| run.stage != result);
+        let mut stages: Vec<_> =
+            earlier.map(|run| (run.stage, (run.made.iter().flatten().count(), run.made.len()))).collect();
+        stages.extend(self.result.as_ref().map(|delivery| (result, delivery.progress())));
+        stages.sort_unstable();
+        let progress = |(stage, (done, total)): (StageId, _)| StageProgress {
+            name: stage.to_string(),
+            done: done as u64,
+            total: total as u64,
         };
-        self.statement.show(runs.into_iter().map(progress).collect());
+        self.statement.show(stages.into_iter().map(progress).collect());
     }
 
     fn hear(&mut self, news: News) -> Result<()> {
@@ -157,17 +160,13 @@ impl RunningJob {
             }
             News::Committed { made, differs } => {
                 let task = made.attempt.task;
-                if let Some(result) = self.result.as_mut().filter(|result| result.run == task.run) {
-                    result.commit(&made, differs)?;
-                }
+                self.result.iter_mut().try_for_each(|result| result.commit(&made, differs))?;
                 if let Some(run) = self.running.get_mut(&task.run) {
                     run.made[task.index as usize] = Some(made);
                 }
                 self.show_progress();
             }
-            News::Redo(run) => {
-                self.result.as_mut().filter(|result| result.run == run).map_or(Ok(()), Delivery::start_over)?
-            }
+            News::Redo(run) => self.result.iter_mut().try_for_each(|result| result.redo(run))?,
             News::StageDone(id) => {
                 let Running { stage, made, since } = self.running.remove(&id).expect("a stage is done once");
                 let summaries = || made.iter().flatten().map(|made| &made.output.summary);
@@ -176,9 +175,11 @@ impl RunningJob {
                 made.iter().flatten().for_each(|made| add_to(report, made));
                 self.bad_records.extend(summaries().flat_map(|summary| summary.bad_records.iter().cloned()));
                 bad_records::check(&self.bad_records, self.max_bad_records)?;
-                self.runs.insert(stage, vec![id.into()]);
-                let actions = self.schedule.finish(stage, summaries())?;
-                self.carry_out(actions)?;
+                if stage != self.schedule.job().result {
+                    self.runs.insert(stage, vec![id.into()]);
+                    let actions = self.schedule.finish(stage, summaries())?;
+                    self.carry_out(actions)?;
+                }
             }
         }
         Ok(())
@@ -189,12 +190,25 @@ impl RunningJob {
         self.hear(news)
     }
 
-    /// Waits until the result's tasks have all been committed.
-    pub fn run_to_end(&mut self) -> Result<()> {
-        while self.result.as_ref().is_none_or(|result| self.running.contains_key(&result.run)) {
-            self.wait_for_news()?;
+    /// Starts more of the result's tasks: all that are left, or as many as the client has room for.
+    fn feed(&mut self, all: bool) -> Result<()> {
+        while let Some(tasks) = self.result.as_mut().and_then(|result| result.next_wave(RunId(self.started_runs), all))
+        {
+            self.launch(self.schedule.job().result, tasks)?;
+            self.show_progress();
         }
         Ok(())
+    }
+
+    /// Waits until the result's tasks have all been committed.
+    pub fn run_to_end(&mut self) -> Result<()> {
+        loop {
+            self.feed(true)?;
+            if self.result.is_some() && self.running.values().all(|run| run.stage != self.schedule.job().result) {
+                return Ok(());
+            }
+            self.wait_for_news()?;
+        }
     }
 
     /// The rows of each of the result's tasks in turn, as soon as it is committed.
@@ -207,13 +221,18 @@ impl RunningJob {
             while let Ok(news) = self.news.try_recv() {
                 self.hear(news)?;
             }
+            self.feed(false)?;
             let Some(result) = &mut self.result else {
                 self.wait_for_news()?;
                 continue;
             };
             match result.next_batch() {
                 Ok(Some(batch)) => return Ok(Some(batch)),
-                Ok(None) if result.task < result.made.len() => self.wait_for_news()?,
+                Ok(None) if result.is_waiting() => {
+                    self.feed(false)?;
+                    self.wait_for_news()?;
+                }
+                Ok(None) if !result.is_complete() => {}
                 Ok(None) => {
                     self.run_to_end()?;
                     let skipped = std::mem::take(&mut self.bad_records);
@@ -221,7 +240,7 @@ impl RunningJob {
                     return Ok(None);
                 }
                 Err(cause @ Cause::InputLost { .. }) => {
-                    let producer = result.made[result.task].take().expect("it was being read").attempt;
+                    let producer = result.forget_current();
                     self.engine.coordinator().tell(Event::OutputLost { producer, cause });
                 }
                 Err(cause) => return Err(cause.into()),
@@ -234,47 +253,6 @@ impl RunningJob {
         self.run_to_end()?;
         Ok(explain(self.schedule.job(), &self.reports))
     }
-}
-
-impl Delivery {
-    fn commit(&mut self, made: &Arc<Made>, differs: bool) -> Result<()> {
-        let task = made.attempt.task.index as usize;
-        if task == self.task && differs && self.rows_of_task > 0 {
-            return Err(not_repeatable());
-        }
-        if task == self.task {
-            self.reading = None;
-        }
-        self.made[task] = (task >= self.task).then(|| made.clone());
-        Ok(())
-    }
-
-    fn start_over(&mut self) -> Result<()> {
-        self.made.fill(None);
-        (self.task, self.reading) = (0, None);
-        if self.any_rows { Err(not_repeatable()) } else { Ok(()) }
-    }
-
-    /// Nothing means that the next task is not committed, or that there is none.
-    fn next_batch(&mut self) -> Result<Option<Batch>, Cause> {
-        while let Some(Some(made)) = self.made.get(self.task) {
-            let mut rows = self.reading.take().unwrap_or_else(|| made.output.rows_from(self.rows_of_task));
-            if let Some(batch) = rows.next().transpose()? {
-                (self.reading, self.rows_of_task, self.any_rows) =
-                    (Some(rows), self.rows_of_task + batch.rows as u64, true);
-                return Ok(Some(batch));
-            }
-            self.made[self.task] = None;
-            (self.task, self.rows_of_task) = (self.task + 1, 0);
-        }
-        Ok(None)
-    }
-}
-
-fn not_repeatable() -> Error {
-    Error::new("a worker was lost, and the rows that it held came out different when they were made again").with_hint(
-        "run the query again; to make a result that uses random() or the like safe, store it with CREATE TABLE AS",
-    )
 }
 
 fn add_to(report: &mut StageReport, made: &Made) {

@@ -11,6 +11,7 @@ mod bad_records;
 pub mod cluster;
 mod coordinator;
 pub mod daemon;
+mod delivery;
 mod engine;
 mod error;
 pub mod flight;

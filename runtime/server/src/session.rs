@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion_common::ScalarValue;
+use mapfold_job::{Pipeline, Source, Step};
 use mapfold_sql::{Catalog, Query, Settings, Statement};
 use mapfold_stages::{Destination, compile, explain};
 use mapfold_storage::names::User;
@@ -25,6 +27,8 @@ pub struct Session {
     settings: Settings,
     jobs: JobSettings,
     watch: Watch,
+    /// Whether the running statement has named a system table.
+    reads_system: Arc<AtomicBool>,
 }
 
 pub enum Outcome {
@@ -48,7 +52,12 @@ impl Session {
     pub(crate) fn new(engine: Engine, user: User) -> Self {
         let (coordinator, viewer) = (engine.coordinator().clone(), user.clone());
         let tables = Tables::new(engine.storage().acting_for(user.clone()));
-        let tables = tables.with_system(Arc::new(move |name| coordinator.system_table(name, &viewer)));
+        let reads_system = Arc::<AtomicBool>::default();
+        let has_read = reads_system.clone();
+        let tables = tables.with_system(Arc::new(move |name| {
+            has_read.store(true, Ordering::Relaxed);
+            coordinator.system_table(name, &viewer)
+        }));
         Self {
             engine,
             tables,
@@ -56,6 +65,7 @@ impl Session {
             jobs: JobSettings::new(&user.name),
             user,
             watch: Watch::default(),
+            reads_system,
         }
     }
 
@@ -112,7 +122,8 @@ impl Session {
     /// Runs one statement; a query, until its first rows. The thread needs a stack of
     /// [`STACK_BYTES`](crate::STACK_BYTES), also to read and to drop the rows.
     pub fn execute(&mut self, sql: &str) -> Result<Outcome> {
-        let statement = self.watch.begin(sql, self.engine.coordinator());
+        let statement = self.watch.begin(sql);
+        self.reads_system.store(false, Ordering::Relaxed);
         let outcome = contain(|| self.plan_and_run(&statement), Error::new);
         if !matches!(outcome, Ok(Outcome::Rows(_))) {
             statement.end(outcome.as_ref().err());
@@ -169,7 +180,18 @@ impl Session {
         let sizing = self.engine.sizing();
         let mut job = compile(&query.plan, destination, &sizing)?;
         self.engine.locate(&mut job);
-        RunningJob::start(&self.engine, job, sizing, &self.jobs, statement)
+        let uses_files = |pipeline: &Pipeline| {
+            matches!(pipeline.source, Source::Scan(_)) || matches!(pipeline.steps.last(), Some(Step::Write { .. }))
+        };
+        if self.reads_system.load(Ordering::Relaxed)
+            && !job.stages.iter().flat_map(|stage| &stage.pipelines).any(uses_files)
+        {
+            let aside = self.engine.aside()?;
+            return RunningJob::start(&aside, job, aside.sizing(), &self.jobs, statement);
+        }
+        let running = RunningJob::start(&self.engine, job, sizing, &self.jobs, statement)?;
+        statement.list_as(running.id());
+        Ok(running)
     }
 
     /// A query's rows or, with a table to write them to, its tasks' receipts.

@@ -22,14 +22,15 @@ pub struct Watch(Arc<Mutex<Arc<Statement>>>);
 #[derive(Default)]
 pub(crate) struct Statement {
     pub sql: String,
-    coordinator: Weak<Coordinator>,
+
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
     cancelled: bool,
-    jobs: Vec<JobId>,
+    jobs: Vec<(Weak<Coordinator>, JobId)>,
+    listed_as: Option<JobId>,
     stages: Vec<StageProgress>,
     notices: Vec<String>,
 }
@@ -55,18 +56,17 @@ impl Watch {
         lock(&self.latest().state).stages.clone()
     }
 
-    /// The statement's first job, once it has one.
+    /// The statement's first job in `system.jobs`, once it has one.
     pub fn job(&self) -> Option<u64> {
-        lock(&self.latest().state).jobs.first().map(|job| job.0)
+        lock(&self.latest().state).listed_as.map(|job| job.0)
     }
 
     pub(crate) fn take_notices(&self) -> Vec<String> {
         std::mem::take(&mut lock(&self.latest().state).notices)
     }
 
-    pub(crate) fn begin(&self, sql: &str, coordinator: &Arc<Coordinator>) -> Arc<Statement> {
-        let statement =
-            Arc::new(Statement { sql: sql.into(), coordinator: Arc::downgrade(coordinator), state: Mutex::default() });
+    pub(crate) fn begin(&self, sql: &str) -> Arc<Statement> {
+        let statement = Arc::new(Statement { sql: sql.into(), state: Mutex::default() });
         *lock(&self.0) = statement.clone();
         statement
     }
@@ -75,12 +75,16 @@ impl Watch {
 impl Statement {
     fn each_job(&self, act: impl Fn(&Coordinator, JobId)) {
         let jobs = lock(&self.state).jobs.clone();
-        self.coordinator.upgrade().inspect(|coordinator| jobs.into_iter().for_each(|job| act(coordinator, job)));
+        jobs.into_iter().filter_map(|(on, job)| Some((on.upgrade()?, job))).for_each(|(on, job)| act(&on, job));
     }
 
-    pub fn add_job(&self, job: JobId) -> Result<()> {
+    pub fn list_as(&self, job: JobId) {
+        lock(&self.state).listed_as.get_or_insert(job);
+    }
+
+    pub fn add_job(&self, coordinator: &Arc<Coordinator>, job: JobId) -> Result<()> {
         let mut state = lock(&self.state);
-        state.jobs.push(job);
+        state.jobs.push((Arc::downgrade(coordinator), job));
         if state.cancelled { Err(Cause::Cancelled.into()) } else { Ok(()) }
     }
 

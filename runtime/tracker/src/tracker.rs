@@ -103,7 +103,7 @@ impl JobTracker {
                 }
             }
             Event::WorkerDraining { worker, draining } => {
-                drop(self.workers.change(worker, |worker| worker.draining = draining))
+                _ = self.workers.change(worker, |worker| worker.draining = draining);
             }
             Event::WorkerLost(worker) => self.lose(worker),
             Event::JobSubmitted { job, spec } => match self.scheduler.pool_for(&spec) {
@@ -117,7 +117,7 @@ impl JobTracker {
                 }
             }
             Event::PriorityChanged { job, priority } => {
-                drop(self.jobs.get_mut(&job).map(|job| job.spec.priority = priority))
+                _ = self.jobs.get_mut(&job).map(|job| job.spec.priority = priority);
             }
             Event::OutputLost { producer, cause } => {
                 self.lose_output(producer, cause, commands);

@@ -9,7 +9,7 @@ use mapfold_job::{Scan, Source, Table};
 use mapfold_sql::{Series, Shared, SqlError, WorkTable, display_name};
 
 use super::flow::{Attribute, Flow};
-use super::{Compiler, attributes, unsupported};
+use super::{Compiler, Sealed, attributes, unsupported};
 use crate::{FileTable, MemoryTable, Result};
 
 pub(super) fn has_join(plan: &LogicalPlan) -> bool {
@@ -39,13 +39,8 @@ impl Compiler<'_> {
             let (first, last) = (start as f64, start as f64 + step as f64 * count as f64);
             column.range = Some((first.min(last), first.max(last)));
             Flow::new(Source::Series { start, step, count }, vec![column], count as f64)
-        } else if let Some(Shared { id, plan }) = source.downcast_ref() {
-            if !self.named.contains_key(id) {
-                let flow = self.flow(plan)?;
-                let sealed = self.share(flow);
-                self.named.insert(*id, sealed);
-            }
-            self.named[id].clone().read(Source::Spread)
+        } else if let Some(shared) = source.downcast_ref() {
+            self.shared(shared)?.read(Source::Spread)
         } else {
             let name = source.downcast_ref::<WorkTable>().map(|table| &table.name);
             let found = self.work_tables.iter().rfind(|(other, _)| Some(other) == name);
@@ -62,6 +57,15 @@ impl Compiler<'_> {
         Ok(flow)
     }
 
+    pub(super) fn shared(&mut self, Shared { id, plan }: &Shared) -> Result<Sealed> {
+        if !self.named.contains_key(id) {
+            let flow = self.flow(plan)?;
+            let sealed = self.share(flow);
+            self.named.insert(*id, sealed);
+        }
+        Ok(self.named[id].clone())
+    }
+
     fn files(&self, scan: &TableScan, dataset: &Dataset, wanted: Vec<usize>) -> Result<Flow> {
         let split = |bytes| {
             dataset.splits(&wanted, bytes).map_err(|e| SqlError { message: e.message, position: None, hint: e.hint })
@@ -75,7 +79,7 @@ impl Compiler<'_> {
         }
         let rows = splits.iter().map(|split| split.rows() as f64).sum();
         let mut columns = attributes(&scan.projected_schema, rows);
-        if self.wants_statistics {
+        if self.wants_statistics || self.outgrows_task(rows) {
             let statistics = dataset.statistics();
             for (column, known) in columns.iter_mut().zip(wanted.iter().map(|&index| &statistics.columns[index])) {
                 let is_whole = column.data_type.is_integer() || column.data_type == arrow::datatypes::DataType::Date32;
@@ -89,7 +93,10 @@ impl Compiler<'_> {
             name: scan.table_name.table().into(),
             reader: dataset.reader().into(),
             columns: wanted,
-            names, splits, near: Vec::new() };
+            names,
+            splits,
+            near: Vec::new(),
+        };
         Ok(Flow::new(Source::Scan(scan), columns, rows))
     }
 }

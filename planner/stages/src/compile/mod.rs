@@ -8,6 +8,7 @@ mod flow;
 mod join;
 mod join_order;
 mod leaves;
+mod median;
 mod order;
 mod recursion;
 mod sieve;
@@ -42,7 +43,6 @@ pub fn compile(plan: &LogicalPlan, destination: Destination, sizing: &Sizing) ->
         loops: Vec::new(),
         named: HashMap::new(),
         work_tables: Vec::new(),
-        subqueries: Vec::new(),
     };
     let mut flow = compiler.flow(plan)?;
     if let Destination::Table { name, order } = destination {
@@ -54,7 +54,7 @@ pub fn compile(plan: &LogicalPlan, destination: Destination, sizing: &Sizing) ->
 
 struct Compiler<'a> {
     sizing: &'a Sizing,
-    /// Reading statistics takes time, and only joins gain from them.
+    /// Reading statistics takes time, and only joins and inputs larger than memory gain from them.
     wants_statistics: bool,
     stages: Vec<Stage>,
     loops: Vec<Loop>,
@@ -62,7 +62,6 @@ struct Compiler<'a> {
     named: HashMap<u32, Sealed>,
     /// The recursive CTEs that are being compiled, innermost last.
     work_tables: Vec<(String, Sealed)>,
-    subqueries: Vec<(std::sync::Arc<LogicalPlan>, StageId)>,
 }
 
 /// A stage, and what is known of its rows.

@@ -111,7 +111,7 @@ impl Compiler<'_> {
         Ok(flow)
     }
 
-    fn stream(&mut self, flow: Flow, window: Window) -> Flow {
+    pub(super) fn stream(&mut self, flow: Flow, window: Window) -> Flow {
         let ascending = |column: &Column| SortKey { column: column.clone(), descending: false, nulls_first: false };
         let keys = window.groups.iter().map(ascending).chain(window.order.iter().cloned()).collect();
         let mut flow = if window.groups.is_empty() || flow.is_one_task() {
@@ -126,7 +126,7 @@ impl Compiler<'_> {
         flow
     }
 
-    fn join_totals(&mut self, flow: Flow, Window { groups, order, calls }: Window) -> Result<Flow> {
+    pub(super) fn join_totals(&mut self, flow: Flow, Window { groups, order, calls }: Window) -> Result<Flow> {
         let (width, count, sealed) = (flow.columns.len(), calls.len(), self.share(flow));
         let calls = calls.into_iter().map(
             |WindowCall { function, args, filter, distinct, ignore_nulls, data_type, .. }| {

@@ -6,7 +6,9 @@ use arrow::array::UInt32Array;
 use arrow::compute::{SortColumn, SortOptions, concat, lexsort_to_indices, take};
 use arrow::error::ArrowError;
 use mapfold_files::Split;
-use mapfold_job::{Extent, Pipeline, Portion, Scan, Shuffle, Side, SortKey, Source, StageId, Step, Table, Task, Work};
+use mapfold_job::{
+    Extent, Pipeline, Portion, Scan, Shuffle, Side, SortKey, Source, Stage, StageId, Step, Table, Task, Work,
+};
 
 use super::{Schedule, Size};
 use crate::{Result, Sizing};
@@ -21,6 +23,9 @@ impl Schedule {
             {
                 join.mirror(probe);
             }
+        }
+        if id == self.job.result {
+            self.shorten_tasks(&stage);
         }
         if let Shuffle::Range { keys, boundaries } = &mut stage.shuffle
             && let Some(sampled) = stage.pipelines[0].source.stage()
@@ -40,6 +45,19 @@ impl Schedule {
             input,
         };
         Ok(stage.pipelines.iter().flat_map(|pipeline| self.divide(pipeline)).map(task).collect())
+    }
+
+    /// A result comes in short tasks, so that its first rows come soon and few wait for the client.
+    /// Each builds the broadcast tables again, though, and each that writes a table makes a file.
+    fn shorten_tasks(&mut self, result: &Stage) {
+        const SHORT_BYTES: u64 = 16 << 20;
+        let needs = result.pipelines.iter().flat_map(|pipeline| &pipeline.steps).map(|step| match step {
+            Step::Join(join) => self.table_bytes(join.build),
+            Step::Write { .. } => u64::MAX,
+            _ => 0,
+        });
+        let bytes = needs.fold(SHORT_BYTES, u64::saturating_add);
+        self.sizing.max_task_input_bytes = self.sizing.max_task_input_bytes.min(bytes);
     }
 
     fn input(&self, stage: StageId) -> &Size {
