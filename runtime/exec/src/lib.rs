@@ -20,6 +20,7 @@ mod source;
 mod spill;
 mod steps;
 mod task;
+mod vector;
 
 pub use batch::Batch;
 pub use context::{Attempt, Counter, Counters, Counts, Inputs, Resources, Sink, Sinks};

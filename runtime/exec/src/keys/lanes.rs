@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BooleanArray, make_array};
 use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
-use arrow::datatypes::{ArrowNativeType, DataType, Float32Type, Float64Type};
+use arrow::datatypes::{ArrowNativeType, DataType, Decimal128Type, Float32Type, Float64Type};
 
 use crate::Result;
+use crate::vector::collect;
 
 /// One integer for each row.
 pub(crate) enum Lane {
@@ -120,24 +121,27 @@ pub(crate) fn is_ordered(of: &DataType) -> bool {
 }
 
 /// Turns a float's bits into an integer in the same order, and back.
-fn flip_negative(bits: i64, of: &DataType) -> i64 {
+fn flip_negative(of: &DataType) -> impl Fn(i64) -> i64 + use<> {
     let magnitude = if of == &DataType::Float32 { i32::MAX.into() } else { i64::MAX };
-    bits ^ ((bits >> 63) & magnitude)
+    move |bits| bits ^ ((bits >> 63) & magnitude)
 }
 
 /// Integers in the order of the values, from which [`from_ordered`] gets them back.
 pub(crate) fn ordered(array: &ArrayRef) -> ScalarBuffer<i64> {
     let of = array.data_type();
+    if let Some(decimals) = array.as_primitive_opt::<Decimal128Type>() {
+        return collect(decimals.values().iter().map(|&value| value as i64)).into();
+    }
     match lanes(array).swap_remove(0) {
         Lane::Wide(values) if !of.is_floating() => values,
-        lane if !of.is_floating() => with_values!(lane, array.len(), |values| values.collect()),
-        lane => with_values!(lane, array.len(), |values| values.map(|bits| flip_negative(bits, of)).collect()),
+        lane if !of.is_floating() => with_values!(lane, array.len(), |values| collect(values).into()),
+        lane => with_values!(lane, array.len(), |values| collect(values.map(flip_negative(of))).into()),
     }
 }
 
 pub(crate) fn from_ordered(mut values: Vec<i64>, nulls: Option<NullBuffer>, to: &DataType) -> Result<ArrayRef> {
     if to.is_floating() {
-        values.iter_mut().for_each(|value| *value = flip_negative(*value, to));
+        values = values.into_iter().map(flip_negative(to)).collect();
     }
     from_lanes(vec![values], nulls, to)
 }

@@ -1,6 +1,7 @@
 //! Packs lanes into as few 64-bit words as their ranges allow.
 
 use super::lanes::{Lane, with_values};
+use crate::vector::{collect, vectorised};
 
 /// Where a lane lies: its values less `base` take `bits` bits of one word.
 #[derive(Clone, Copy, Default)]
@@ -28,6 +29,21 @@ impl Field {
 
     fn offset(self, value: i64) -> u64 {
         value.wrapping_sub(self.base) as u64
+    }
+
+    /// Adds values to words, and returns the bits that did not fit.
+    fn place(self, values: impl Iterator<Item = i64>, words: &mut [u64]) -> u64 {
+        vectorised(
+            #[inline(always)]
+            move || {
+                let (mut seen, mask) = (0, self.mask());
+                for (word, value) in words.iter_mut().zip(values) {
+                    seen |= self.offset(value);
+                    *word |= (self.offset(value) & mask) << self.shift;
+                }
+                seen & !mask
+            },
+        )
     }
 
     /// The smallest window that holds `low..=high`. A window that grows keeps its old values and
@@ -69,25 +85,16 @@ impl Layout {
     /// was not are those of some other key.
     pub fn pack(&self, lanes: &[Lane], rows: usize, words: &mut Words) -> bool {
         words.resize_with(self.words(), Vec::new);
-        words.iter_mut().for_each(Vec::clear);
+        for word in words.iter_mut() {
+            word.clear();
+            word.resize(rows, 0);
+        }
         let mut outside = 0;
         for (&field, lane) in self.fields.iter().zip(lanes) {
-            if matches!(lane, Lane::Zero) && field.base == 0 {
-                continue;
+            if !matches!(lane, Lane::Zero) || field.base != 0 {
+                outside |= with_values!(lane, rows, |values| field.place(values, &mut words[field.word]));
             }
-            let (word, mask) = (&mut words[field.word], field.mask());
-            let mut seen = 0;
-            let mut place = |value| {
-                seen |= field.offset(value);
-                (field.offset(value) & mask) << field.shift
-            };
-            with_values!(lane, rows, |values| match word.is_empty() {
-                true => word.extend(values.map(place)),
-                false => word.iter_mut().zip(values).for_each(|(word, value)| *word |= place(value)),
-            });
-            outside |= seen & !mask;
         }
-        words.iter_mut().for_each(|word| word.resize(rows, 0));
         outside == 0
     }
 
@@ -103,8 +110,8 @@ impl Layout {
 
     pub fn unpack(&self, lane: usize, words: &Words) -> Vec<i64> {
         let field = self.fields[lane];
-        let value = |word: &u64| field.base.wrapping_add(((word >> field.shift) & field.mask()) as i64);
-        words[field.word].iter().map(value).collect()
+        let value = move |word: &u64| field.base.wrapping_add(((word >> field.shift) & field.mask()) as i64);
+        collect(words[field.word].iter().map(value))
     }
 
     /// A layout that holds these lanes and, unless they are the first, all that this one holds.

@@ -1,7 +1,8 @@
-//! A hash index from tags to dense ids, worked a batch at a time. A first pass without branches
-//! looks at every row's home slot, so that many cache misses overlap; few rows need the second.
+//! A hash index from tags to dense ids, worked a batch at a time. Each pass looks one slot further
+//! for the rows that are still open, without a branch, so that many cache misses overlap.
 
 use super::hash::fold;
+use crate::vector::{fill, vectorised};
 
 const ID_BITS: u32 = 28;
 const ID_MASK: u32 = (1 << ID_BITS) - 1;
@@ -88,14 +89,15 @@ impl<S: Slot> Slots<S> {
         }
     }
 
-    fn home(&self, tag: S) -> usize {
-        (tag.hash() >> (64 - self.slots.len().trailing_zeros())) as usize
+    /// A key's home slot is the high bits of its hash.
+    fn shift(&self) -> u32 {
+        64 - self.slots.len().trailing_zeros()
     }
 
     /// The slot that holds the key, or the empty one where it belongs.
     #[inline]
     fn seek(&self, tag: S, is_key: impl Fn(u32) -> bool) -> usize {
-        let mut at = self.home(tag);
+        let mut at = (tag.hash() >> self.shift()) as usize;
         loop {
             let slot = self.slots[at];
             if slot == S::default() || (slot.tag() == tag && is_key(slot.id())) {
@@ -105,33 +107,30 @@ impl<S: Slot> Slots<S> {
         }
     }
 
-    /// Settles the rows that their home slot decides, and lists those whose id is then `UNKNOWN`
-    /// or, if `with_missing`, `MISSING`.
-    fn first_pass(
-        &self,
-        tags: &[S],
-        ids: &mut Vec<u32>,
-        same: impl Fn(usize, u32) -> bool,
-        with_missing: bool,
-    ) -> Vec<u32> {
-        ids.clear();
-        ids.extend(tags.iter().map(|&tag| {
-            let slot = self.slots[self.home(tag)];
-            std::hint::select_unpredictable((slot.tag() == tag) | (slot == S::default()), slot.id(), UNKNOWN)
-        }));
-        for (row, id) in ids.iter_mut().enumerate() {
-            if *id < UNKNOWN && !same(row, *id) {
-                *id = UNKNOWN;
-            }
-        }
-        rows_where(ids, |id| (id == UNKNOWN) | (with_missing & (id == MISSING)))
-    }
-
     /// `same` tells whether a row has the key of an id with its tag.
     pub fn find(&self, tags: &[S], ids: &mut Vec<u32>, same: impl Fn(usize, u32) -> bool) {
-        for row in self.first_pass(tags, ids, &same, false) {
-            let row = row as usize;
-            ids[row] = self.slots[self.seek(tags[row], |id| same(row, id))].id();
+        let (slots, shift) = (&self.slots[..], self.shift());
+        let look = move |tag: S, distance: usize| {
+            let slot = slots[((tag.hash() >> shift) as usize + distance) & (slots.len() - 1)];
+            std::hint::select_unpredictable((slot.tag() == tag) | (slot == S::default()), slot.id(), UNKNOWN)
+        };
+        fill(ids, tags.iter().map(move |&tag| look(tag, 0)));
+        let (mut open, mut distance) = (rows_where(ids, |id| id == UNKNOWN), 0);
+        while !open.is_empty() {
+            distance += 1;
+            open.iter().for_each(|&row| ids[row as usize] = look(tags[row as usize], distance));
+            let mut left = 0;
+            for index in 0..open.len() {
+                let row = open[index];
+                open[left] = row;
+                left += usize::from(ids[row as usize] == UNKNOWN);
+            }
+            open.truncate(left);
+        }
+        for (row, id) in ids.iter_mut().enumerate() {
+            if *id != MISSING && !same(row, *id) {
+                *id = slots[self.seek(tags[row], |id| same(row, id))].id();
+            }
         }
     }
 
@@ -144,7 +143,8 @@ impl<S: Slot> Slots<S> {
         same: impl Fn(&K, usize, u32) -> bool,
         add: impl Fn(&mut K, usize) -> u32,
     ) {
-        for row in self.first_pass(tags, ids, |row, id| same(keys, row, id), true) {
+        self.find(tags, ids, |row, id| same(keys, row, id));
+        for row in rows_where(ids, |id| id == MISSING) {
             let row = row as usize;
             let at = self.seek(tags[row], |id| same(keys, row, id));
             if self.slots[at] != S::default() {
@@ -163,7 +163,10 @@ impl<S: Slot> Slots<S> {
 
 /// Lists rows without a branch on each.
 pub(crate) fn rows_where(ids: &[u32], wanted: impl Fn(u32) -> bool) -> Vec<u32> {
-    let count = ids.iter().map(|&id| u32::from(wanted(id))).sum::<u32>() as usize;
+    let count = vectorised(
+        #[inline(always)]
+        || ids.iter().fold(0, |count, &id| count + u32::from(wanted(id))),
+    ) as usize;
     if count == 0 {
         return Vec::new();
     }

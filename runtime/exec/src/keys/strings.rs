@@ -12,6 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::slots::{Slots, UNKNOWN, rows_where};
 use crate::Result;
 use crate::batch::{INLINE_BYTES, as_views};
+use crate::vector::fill;
 
 /// A tag's four bits above the id: the length of an inline string, or one of these.
 const LONG: u128 = 13 << 28;
@@ -68,11 +69,11 @@ impl Strings {
         let entries = array.values();
         let cached = self.dictionary.take().filter(|(known, _)| Arc::ptr_eq(known, entries));
         let mut known = cached.map_or_else(|| vec![UNKNOWN; entries.len() + 1], |(_, ids)| ids);
-        let keys = array.keys().values();
-        ids.clear();
-        ids.extend(keys.iter().map(|&key| known[(key as usize).min(entries.len())]));
+        let (keys, null) = (&array.keys().values()[..], known.len() - 1);
+        let by_key = &known[..=null];
+        fill(ids, keys.iter().map(move |&key| by_key[(key as usize).min(null)]));
         if let Some(nulls) = array.nulls() {
-            (!nulls.inner()).set_indices().for_each(|row| ids[row] = known[entries.len()]);
+            (!nulls.inner()).set_indices().for_each(|row| ids[row] = known[null]);
         }
         let rows = UInt32Array::from(rows_where(ids, |id| id == UNKNOWN));
         if !rows.is_empty() {
@@ -80,7 +81,7 @@ impl Strings {
             self.ids(&take(entries, &take(array.keys(), &rows, None)?, None)?, mode, &mut found)?;
             for (&row, id) in rows.values().iter().zip(found) {
                 let row = row as usize;
-                known[if array.is_null(row) { entries.len() } else { keys[row] as usize }] = id;
+                known[if array.is_null(row) { null } else { keys[row] as usize }] = id;
                 ids[row] = id;
             }
         }
@@ -90,13 +91,9 @@ impl Strings {
 
     fn plain_ids(&mut self, array: &BinaryViewArray, mode: Mode, ids: &mut Vec<u32>) {
         let Self { slots, stored, tags, .. } = self;
-        let views = array.views();
-        let mut any_long = false;
-        tags.clear();
-        tags.extend(views.iter().map(|&view| {
-            any_long |= view as u32 > INLINE_BYTES;
-            (view >> 32 << 32) | u128::from((view as u32) << 28)
-        }));
+        let views = &array.views()[..];
+        fill(tags, views.iter().map(|&view| (view >> 32 << 32) | u128::from((view as u32) << 28)));
+        let any_long = !array.data_buffers().is_empty() && views.iter().any(|&view| view as u32 > INLINE_BYTES);
         if any_long {
             for row in (0..array.len()).filter(|&row| views[row] as u32 > INLINE_BYTES && array.is_valid(row)) {
                 tags[row] =

@@ -7,8 +7,9 @@ use super::codec::Codec;
 use super::hash::fold;
 use super::lanes::Lane;
 use super::layout::{Layout, Words};
-use super::slots::{Slots, tag_bits};
+use super::slots::{MISSING, Slots, rows_where, tag_bits};
 use super::strings::{Mode, Strings};
+use crate::vector::fill;
 use crate::{Batch, Result};
 
 /// An array beats hashing while it has at most this many places for each key.
@@ -114,16 +115,16 @@ impl KeyTable {
         let Self { keys, packed, tags, .. } = self;
         match &mut self.index {
             Index::Array(places) => {
-                let (keys, places) = (&mut keys[0], &mut places[..]);
-                ids.clear();
-                ids.extend(packed[0].iter().map(|&word| {
+                look_up(places, &packed[0], ids);
+                for row in rows_where(ids, |id| id == MISSING) {
+                    let word = packed[0][row as usize];
                     let place = &mut places[word as usize];
                     if *place == 0 {
-                        keys.push(word);
-                        *place = keys.len() as u32;
+                        keys[0].push(word);
+                        *place = keys[0].len() as u32;
                     }
-                    *place - 1
-                }));
+                    ids[row as usize] = *place - 1;
+                }
             }
             Index::Hashed(slots) => {
                 let add = |keys: &mut Words, row: usize| {
@@ -148,10 +149,7 @@ impl KeyTable {
         let all_inside = self.layout.pack(&lanes, rows, &mut self.packed);
         let Self { keys, packed, tags, .. } = self;
         match &self.index {
-            Index::Array(places) => {
-                ids.clear();
-                ids.extend(packed[0].iter().map(|&word| places[word as usize].wrapping_sub(1)));
-            }
+            Index::Array(places) => look_up(places, &packed[0], ids),
             Index::Hashed(slots) => match tag(&self.layout, packed, 0..rows, tags) {
                 Tags::AreKeys => slots.find(tags, ids, |_, _| true),
                 Tags::AreHashes => slots.find(tags, ids, |row, id| same(keys, id, packed, row)),
@@ -201,6 +199,13 @@ impl KeyTable {
     }
 }
 
+/// An empty place gives `MISSING`.
+fn look_up(places: &[u32], words: &[u64], ids: &mut Vec<u32>) {
+    // The mask changes no word, and spares each a check of bounds.
+    let mask = places.len().checked_sub(1).expect("there is a place");
+    fill(ids, words.iter().map(move |&word| places[word as usize & mask].wrapping_sub(1)));
+}
+
 enum Tags {
     AreKeys,
     AreHashes,
@@ -235,7 +240,6 @@ mod tests {
     use arrow::array::{Decimal128Array, Int64Array};
 
     use super::*;
-    use crate::keys::MISSING;
 
     fn column(values: &[Option<i64>]) -> ArrayRef {
         Arc::new(Int64Array::from(values.to_vec()))
