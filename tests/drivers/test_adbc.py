@@ -53,7 +53,7 @@ class Adbc(unittest.TestCase):
         cursor = self.cursor()
         table = cursor.execute("SELECT repeat('x', 3000) AS s FROM range(10000)").fetch_arrow_table()
         self.assertEqual(table.shape, (10000, 1))
-        self.assertIn("Stage", cursor.execute("EXPLAIN SELECT count(*) FROM range(9)").fetchall()[0][0])
+        self.assertIn("stage", cursor.execute("EXPLAIN SELECT count(*) FROM range(9)").fetchall()[0][0])
 
     def test_an_error_has_its_place_and_hint(self):
         with self.assertRaisesRegex(flight.Error, r"(?s)line 1, column 8.*did you mean"):
@@ -68,6 +68,7 @@ class Adbc(unittest.TestCase):
             while other.execute(sql).fetchall() != [(count,)]:
                 self.assertLess(time.monotonic(), deadline)
 
+        cursor.execute("SET max_maps = 1")
         cursor.execute("SELECT sum(n % 7) FROM range(1000000000000) t(n)")
         reader = threading.Thread(target=self.assertRaises, args=(Exception, cursor.fetchall))
         reader.start()

@@ -9,6 +9,8 @@ mod metadata;
 mod sessions;
 mod statements;
 
+use std::sync::Arc;
+
 use arrow::datatypes::Schema;
 use arrow::ipc::writer::IpcWriteOptions;
 use arrow_flight::flight_service_server::{FlightService, FlightServiceServer};
@@ -28,6 +30,7 @@ use mapfold_storage::Tokens;
 use prost::Message;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::Routes;
+use tonic::service::interceptor::InterceptedService;
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::Engine;
@@ -43,12 +46,22 @@ const CLOSE_PREPARED: &str = "ClosePreparedStatement";
 const SESSION_CLOSED: &[u8] = &[0x08, 0x01];
 
 pub fn add_routes(routes: Routes, engine: Engine, tokens: Tokens) -> Routes {
-    routes.add_service(
-        FlightServiceServer::new(Service(Sessions::new(engine, tokens))).max_decoding_message_size(MAX_MESSAGE_BYTES),
-    )
+    let sessions = Arc::new(Sessions::new(engine, tokens));
+    let server = FlightServiceServer::new(Service(sessions.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    // This sees every call, before its body is read.
+    let admit = move |mut request: Request<()>| {
+        let caller = sessions.admit(request.metadata())?;
+        request.extensions_mut().insert(caller);
+        Ok(request)
+    };
+    routes.add_service(InterceptedService::new(server, admit))
 }
 
-struct Service(Sessions);
+struct Service(Arc<Sessions>);
+
+fn caller<T>(request: &Request<T>) -> Caller {
+    request.extensions().get::<Caller>().expect("every call has been admitted").clone()
+}
 
 fn malformed(error: impl std::fmt::Display) -> Status {
     Status::invalid_argument(format!("the request cannot be read: {error}"))
@@ -102,11 +115,11 @@ impl FlightService for Service {
     type ListActionsStream = Many<ActionType>;
 
     async fn handshake(&self, request: Request<Streaming<HandshakeRequest>>) -> Answer<Self::HandshakeStream> {
-        Ok(self.0.admit(request.metadata())?.answer(one(HandshakeResponse::default())))
+        Ok(caller(&request).answer(one(HandshakeResponse::default())))
     }
 
     async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Answer<FlightInfo> {
-        let caller = self.0.admit(request.metadata())?;
+        let caller = caller(&request);
         let descriptor = request.into_inner();
         let command = command(&descriptor.cmd)?;
         let (schema, ticket) = if metadata::is_question(&command) {
@@ -133,13 +146,13 @@ impl FlightService for Service {
     }
 
     async fn get_schema(&self, request: Request<FlightDescriptor>) -> Answer<SchemaResult> {
-        let caller = self.0.admit(request.metadata())?;
+        let caller = caller(&request);
         let schema = describe(&caller, statement(command(&request.get_ref().cmd)?)?).await?;
         Ok(caller.answer(SchemaResult { schema: encoded(&schema)? }))
     }
 
     async fn do_get(&self, request: Request<Ticket>) -> Answer<Self::DoGetStream> {
-        let caller = self.0.admit(request.metadata())?;
+        let caller = caller(&request);
         let command = command(&request.get_ref().ticket)?;
         let messages = if metadata::is_question(&command) {
             calls::stream(&caller.held, None, |call| {
@@ -158,7 +171,7 @@ impl FlightService for Service {
     }
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Answer<Self::DoPutStream> {
-        let caller = self.0.admit(request.metadata())?;
+        let caller = caller(&request);
         let mut messages = request.into_inner();
         let first = messages.message().await?.unwrap_or_default();
         let descriptor = first.flight_descriptor.as_ref().ok_or_else(|| malformed("it has no descriptor"))?;
@@ -185,7 +198,7 @@ impl FlightService for Service {
     }
 
     async fn do_action(&self, request: Request<Action>) -> Answer<Self::DoActionStream> {
-        let caller = self.0.admit(request.metadata())?;
+        let caller = caller(&request);
         let Action { r#type: kind, body } = request.into_inner();
         let body: Vec<u8> = match kind.as_str() {
             PREPARE => {
@@ -219,18 +232,18 @@ impl FlightService for Service {
     async fn list_actions(&self, request: Request<Empty>) -> Answer<Self::ListActionsStream> {
         let actions = [PREPARE, CLOSE_PREPARED, CLOSE_SESSION, ACTION]
             .map(|kind| Ok(ActionType { r#type: kind.into(), description: String::new() }));
-        Ok(self.0.admit(request.metadata())?.answer(stream::iter(actions).boxed()))
+        Ok(caller(&request).answer(stream::iter(actions).boxed()))
     }
 
     async fn list_flights(&self, request: Request<Criteria>) -> Answer<Self::ListFlightsStream> {
-        Ok(self.0.admit(request.metadata())?.answer(stream::empty().boxed()))
+        Ok(caller(&request).answer(stream::empty().boxed()))
     }
 
-    async fn poll_flight_info(&self, request: Request<FlightDescriptor>) -> Answer<PollInfo> {
-        self.0.admit(request.metadata()).and(Err(unsupported("PollFlightInfo")))
+    async fn poll_flight_info(&self, _: Request<FlightDescriptor>) -> Answer<PollInfo> {
+        Err(unsupported("PollFlightInfo"))
     }
 
-    async fn do_exchange(&self, request: Request<Streaming<FlightData>>) -> Answer<Self::DoExchangeStream> {
-        self.0.admit(request.metadata()).and(Err(unsupported("DoExchange")))
+    async fn do_exchange(&self, _: Request<Streaming<FlightData>>) -> Answer<Self::DoExchangeStream> {
+        Err(unsupported("DoExchange"))
     }
 }

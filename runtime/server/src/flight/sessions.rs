@@ -78,6 +78,7 @@ struct Open {
     last_sweep: Instant,
 }
 
+#[derive(Clone)]
 pub(super) struct Caller {
     pub held: Arc<Held>,
     pub token: String,
