@@ -63,7 +63,10 @@ impl Site {
 
     pub fn start_cluster(&mut self, workers: usize, racks: usize) {
         self.endpoint = Value::Null;
-        let arguments = format!("cluster up --dir cluster --config cluster.toml --workers {workers} --racks {racks}");
+        let arguments = format!(
+            "cluster up --dir cluster --config cluster.toml --workers {workers} --racks {racks} --slots 1 --allow-path allowed"
+        );
+        fs::create_dir_all(self.path("allowed")).unwrap();
         self.daemons = vec![Daemon(self.command(&arguments).stderr(Stdio::null()).spawn().unwrap())];
         let file = self.path("cluster/endpoint.json");
         wait_until("the cluster is ready", || {

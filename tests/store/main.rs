@@ -1,8 +1,10 @@
-//! The block store and stored tables, through the `mapfold` binary and real processes.
+//! The block store, stored tables and the cluster, through the `mapfold` binary and real processes.
 
 mod cluster;
 mod crashes;
 mod files;
 mod format;
 mod harness;
+mod recovery;
+mod scheduling;
 mod tables;

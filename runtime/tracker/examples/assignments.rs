@@ -9,7 +9,7 @@ use mapfold_tracker::*;
 const SLOTS: usize = 8;
 const WORKERS_PER_RACK: u32 = 40;
 const JOBS: u64 = 10;
-const MAPS_PER_WORKER: u32 = 250;
+const TASKS: u64 = 1_000_000;
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -68,7 +68,7 @@ impl Simulation {
             spec: JobSpec { user: format!("user-{}", job.0 % 4).into(), ..JobSpec::default() },
         });
         let task = |_| TaskSpec { near: (0..3).map(|_| WorkerId(self.below(workers))).collect(), bytes: 64 << 20 };
-        let tasks = (0..workers * MAPS_PER_WORKER / JOBS as u32).map(task).collect();
+        let tasks = (0..TASKS / JOBS).map(task).collect();
         self.step(Event::StageAdded {
             job,
             run: RunId(0),
@@ -129,7 +129,7 @@ fn main() {
         }
         let Simulation { events, launches, local, spent, .. } = simulation;
         let (rate, cost) = (launches as f64 / spent.as_secs_f64(), spent.as_nanos() as u64 / events);
-        let (tasks, share) = (workers * MAPS_PER_WORKER, 100.0 * local as f64 / launches as f64);
-        println!("{workers:7} {tasks:10} {rate:14.0} {cost:9} {share:10.1}%");
+        let share = 100.0 * local as f64 / launches as f64;
+        println!("{workers:7} {TASKS:10} {rate:14.0} {cost:9} {share:10.1}%");
     }
 }

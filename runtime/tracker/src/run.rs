@@ -173,7 +173,9 @@ impl Run {
     }
 
     pub fn note_freed(&mut self, worker: WorkerId) {
-        if self.waiting > 0 && self.local.contains_key(&worker) {
+        // A lookup for every open run is the dearest part of an event, so it is left to `choose`
+        // while the list is no longer than it could be anyway.
+        if self.waiting > 0 && (self.hopeful.len() < self.local.len() || self.local.contains_key(&worker)) {
             self.hopeful.push_back(worker);
         }
     }
@@ -182,15 +184,10 @@ impl Run {
     /// longer than moving the input would take, in its rack and then anywhere.
     pub fn choose(&mut self, now: Tick, workers: &Workers, blacklist: &[WorkerId], settings: &Settings) -> Choice {
         let tasks = &self.tasks;
-        let candidates = |queue: &mut VecDeque<u32>| {
-            let is_waiting = |index: &u32| matches!(tasks[*index as usize].state, TaskState::Waiting);
-            while queue.pop_front_if(|index| !is_waiting(index)).is_some() {}
-            queue.iter().copied().take(8 * MAX_TASKS_TRIED).filter(is_waiting).take(MAX_TASKS_TRIED).collect::<Vec<_>>()
-        };
         while let Some(worker) = self.hopeful.pop_front() {
             let Some(queue) = self.local.get_mut(&worker).filter(|_| workers.rank(worker).is_some()) else { continue };
             let suited =
-                candidates(queue).into_iter().find(|&index| tasks[index as usize].suits(worker, blacklist, workers));
+                candidates(queue, tasks).find(|&index| tasks[index as usize].suits(worker, blacklist, workers));
             if let Some(index) = suited {
                 self.hopeful.push_back(worker);
                 self.passed_over = None;
@@ -198,7 +195,7 @@ impl Run {
             }
         }
         let mut choice = Choice::Nothing;
-        for index in candidates(&mut self.queue) {
+        for index in candidates(&mut self.queue, tasks) {
             let task = &tasks[index as usize];
             let suits = |worker: &WorkerId| task.suits(*worker, blacklist, workers);
             let near = || task.spec.near.iter().copied().filter(|&worker| workers.takes_tasks(worker));
@@ -223,4 +220,11 @@ impl Run {
         }
         choice
     }
+}
+
+/// The first tasks of a queue that still wait. Each is a cache miss, so none is looked at unasked.
+fn candidates(queue: &mut VecDeque<u32>, tasks: &[Task]) -> impl Iterator<Item = u32> {
+    let is_waiting = |index: &u32| matches!(tasks[*index as usize].state, TaskState::Waiting);
+    while queue.pop_front_if(|index| !is_waiting(index)).is_some() {}
+    queue.iter().copied().take(8 * MAX_TASKS_TRIED).filter(is_waiting).take(MAX_TASKS_TRIED)
 }

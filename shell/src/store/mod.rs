@@ -15,6 +15,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::{ArgGroup, Args, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
+use mapfold_client::{Client, Outcome};
 use mapfold_server::daemon::{self, Lifetime, Local, WorkerConfig};
 use mapfold_storage::names::{Command as Change, Quota};
 use mapfold_storage::protocol::NodeStatus;
@@ -79,7 +80,7 @@ pub enum ClusterCommand {
     },
     /// List the data nodes
     Nodes,
-    /// Move all blocks off a data node, and return when it can be removed
+    /// Move all blocks off a worker, let its tasks end, and return when it can be removed
     Drain {
         /// Its id or URL
         node: String,
@@ -134,10 +135,14 @@ impl Target {
             Target::Embedded(data_dir) => Store::embedded(data_dir)?,
             Target::Cluster(urls) => {
                 let urls: Vec<String> = urls.split(',').map(|url| url.trim().to_owned()).collect();
-                Store::connect(&urls, std::env::var("MAPFOLD_TOKEN").unwrap_or_default().trim(), None)?
+                Store::connect(&urls, &token(), None)?
             }
         })
     }
+}
+
+fn token() -> String {
+    std::env::var("MAPFOLD_TOKEN").unwrap_or_default().trim().into()
 }
 
 pub fn run(command: Command, target: &Target, limits: Limits) -> Result {
@@ -149,7 +154,7 @@ pub fn run(command: Command, target: &Target, limits: Limits) -> Result {
             Ok(daemon::cluster_up(&server.start(limits), workers.get(), racks.get())?)
         }
         Command::Cluster(ClusterCommand::Nodes) => list_nodes(&target.open()?),
-        Command::Cluster(ClusterCommand::Drain { node, cancel }) => drain(&target.open()?, &node, cancel),
+        Command::Cluster(ClusterCommand::Drain { node, cancel }) => drain(target, &node, cancel),
         Command::Master(options) => Ok(daemon::master(&options.config, options.start())?),
         Command::Worker(options) => {
             let file = WorkerConfig::load(&options.config)?;
@@ -233,7 +238,11 @@ fn list_nodes(store: &Store) -> Result {
     Ok(())
 }
 
-fn drain(store: &Store, name: &str, cancel: bool) -> Result {
+fn drain(target: &Target, name: &str, cancel: bool) -> Result {
+    let Target::Cluster(urls) = target else {
+        return Err("only a cluster has nodes to drain\nhint: name one with --connect".into());
+    };
+    let store = target.open()?;
     let is_named = |node: &NodeStatus| node.address.node.to_string() == name || node.address.url == name;
     let find = || -> Result<(NodeStatus, bool)> {
         let (named, others): (Vec<_>, Vec<_>) = store.nodes()?.into_iter().partition(is_named);
@@ -258,11 +267,20 @@ fn drain(store: &Store, name: &str, cancel: bool) -> Result {
                 )
                 .into());
             }
-            NodeStatus { blocks: 0, .. } => return Ok(()),
+            NodeStatus { blocks: 0, address, .. } if !has_tasks(urls, &address.url)? => return Ok(()),
             NodeStatus { bytes, .. } => bar.set_position(node.bytes.saturating_sub(bytes)),
         }
         std::thread::sleep(DRAIN_POLL);
     }
+}
+
+/// Whether a worker is running tasks, or may still be given some.
+fn has_tasks(urls: &str, worker: &str) -> Result<bool> {
+    let mut client = Client::connect(urls, &token())?;
+    client.set_variable("url", worker)?;
+    let sql = "SELECT url FROM system.workers WHERE url = :url AND (running > 0 OR state <> 'draining')";
+    let Outcome::Rows(mut batches) = client.execute(sql)? else { return Ok(false) };
+    Ok(batches.try_fold(false, |found, batch| batch.map(|batch| found || batch.num_rows() > 0))?)
 }
 
 /// Drawn only on a terminal, and cleared when dropped.
