@@ -72,7 +72,7 @@ pub struct Heartbeat {
     pub cluster: ClusterId,
     pub address: Address,
     pub rack: String,
-    /// One more than the last, unless this is a full report. A gap calls for a full report.
+    /// One more than the last. A gap calls for a full report, which may start anew from a random number.
     pub sequence: u64,
     /// Whether `replicas` is all that the node has, rather than what changed.
     pub is_full: bool,

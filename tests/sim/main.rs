@@ -34,6 +34,12 @@ fn every_seed_is_safe_and_then_settles() {
     }
 }
 
+/// A repeated full report once took orders that nobody carried out.
+#[test]
+fn seeds_that_found_faults() {
+    World::run(657, false);
+}
+
 #[test]
 fn a_seed_always_tells_the_same_story() {
     for seed in 0..3 {

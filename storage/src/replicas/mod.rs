@@ -205,11 +205,15 @@ impl ReplicaMap {
 
     pub fn heartbeat(&mut self, now: Duration, beat: &Heartbeat) -> Orders {
         let id = beat.address.node;
-        let follows = |member: &Member| {
-            matches!(member.presence, Presence::Live | Presence::Silent)
-                && member.sequence.wrapping_add(1) == beat.sequence
+        // The orders given in answer to a repeated or overtaken heartbeat would reach nobody.
+        let is_next = |member: &&mut Member| match member.presence {
+            Presence::Live | Presence::Silent if beat.is_full => {
+                member.sequence.wrapping_sub(beat.sequence) > u32::MAX.into()
+            }
+            Presence::Live | Presence::Silent => member.sequence.wrapping_add(1) == beat.sequence,
+            Presence::Awaited | Presence::Lost => beat.is_full,
         };
-        let Some(member) = self.nodes.get_mut(&id).filter(|m| beat.is_full || follows(m)) else {
+        let Some(member) = self.nodes.get_mut(&id).filter(is_next) else {
             return Orders { report_all: true, ..Orders::default() };
         };
         (member.heard, member.sequence) = (now, beat.sequence);
