@@ -16,8 +16,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-ROWS = 20_000_000
-KEYS = 2_000_000
+ROWS = 6_000_000
+KEYS = 600_000
 TABLE = f"CREATE TABLE t AS SELECT range AS n, range * 7919 % {KEYS} AS k, random() AS x FROM range({ROWS})"
 GROUPS = "SELECT k, count(*) AS c, sum(n) AS s FROM t WHERE md5(n::TEXT) <> '' GROUP BY k HAVING md5(repeat(k::TEXT, 40)) <> ''"
 QUERY = f"SELECT count(*) AS k, sum(c) AS c, sum(s) AS s FROM ({GROUPS})"
@@ -150,7 +150,7 @@ def locality(mapfold: Path, folder: Path) -> None:
     text = folder / "numbers.csv"
     text.write_text("n\n" + "".join(f"{n}\n" for n in range(ROWS)))
     with cluster_up(mapfold, folder / "cluster", 8, "--racks", 2) as cluster:
-        rows_of(cluster.start("fs", "put", str(text), "/numbers.csv", "--block-size", "8MiB"))
+        rows_of(cluster.start("fs", "put", str(text), "/numbers.csv", "--block-size", "2MiB"))
         cluster.sql(TABLE)
         for source in ("t", "'mfs:///numbers.csv'"):
             query = f"SELECT max(n) FROM {source} WHERE n % 7 = 0"

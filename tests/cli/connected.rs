@@ -9,9 +9,6 @@ use rustix::process::Signal;
 use super::terminal::Terminal;
 use super::*;
 
-/// Leaves the other slot to the queries that watch the job.
-const ONE_SLOT: &str = "SET max_maps = 1";
-
 struct Server {
     url: String,
     token: String,
@@ -143,7 +140,7 @@ fn a_job_is_cancelled_when_its_client_gives_up_or_dies() {
     let server = Server::start();
     let visitor = server.visitor();
     let mut terminal = Terminal::start(&visitor, &[]);
-    terminal.enter(&format!("CREATE TEMPORARY TABLE kept AS SELECT 42 AS answer; {ONE_SLOT}; {ENDLESS};\r"));
+    terminal.enter(&format!("CREATE TEMPORARY TABLE kept AS SELECT 42 AS answer; {ENDLESS};\r"));
     terminal.until(" tasks");
     terminal.press("\x03");
     terminal.until("cancelled");
@@ -151,7 +148,7 @@ fn a_job_is_cancelled_when_its_client_gives_up_or_dies() {
     terminal.enter("SELECT * FROM ke\t WHERE ans\t > 0;\r");
     assert!(terminal.table().contains("42"));
 
-    let started = visitor.start(&["-c", &format!("{ONE_SLOT}; {ENDLESS}")]);
+    let started = visitor.start(&["-c", ENDLESS]);
     server.wait_for_endless_jobs(1);
     started.signal(Signal::KILL);
     server.wait_for_endless_jobs(0);
@@ -165,7 +162,7 @@ fn a_job_is_cancelled_when_its_client_gives_up_or_dies() {
 fn a_submitted_job_outlives_its_client_and_can_be_steered() {
     let server = Server::start();
     let visitor = server.visitor();
-    let id = visitor.run(&["job", "submit", &format!("SET priority = 'low'; {ONE_SLOT}; {ENDLESS}")]).success();
+    let id = visitor.run(&["job", "submit", &format!("SET priority = 'low'; {ENDLESS}")]).success();
     let status = || -> serde_json::Value {
         serde_json::from_str(&visitor.run(&["job", "status", id.trim(), "--format", "jsonl"]).success()).unwrap()
     };

@@ -68,7 +68,6 @@ class Adbc(unittest.TestCase):
             while other.execute(sql).fetchall() != [(count,)]:
                 self.assertLess(time.monotonic(), deadline)
 
-        cursor.execute("SET max_maps = 1")
         cursor.execute("SELECT sum(n % 7) FROM range(1000000000000) t(n)")
         reader = threading.Thread(target=self.assertRaises, args=(Exception, cursor.fetchall))
         reader.start()
