@@ -80,7 +80,9 @@ def same(ours: list[Row], theirs: list[Row]) -> bool:
     return len(ours) == len(theirs) and all(close(a, b) for x, y in pairs for a, b in zip(x, y, strict=True))
 
 
-def answers(command: list[str], environment: dict[str, str], views: str, queries: list[str]) -> Iterator[list[Row] | str]:
+def answers(
+    command: list[str], environment: dict[str, str], views: str, queries: list[str]
+) -> Iterator[list[Row] | str]:
     """Each query's rows or error. A script stops at an error, so the rest run in a new process."""
     while queries:
         script = views + "".join(f"\n{query};\n{END};" for query in queries[:QUERIES_PER_PROCESS])

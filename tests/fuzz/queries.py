@@ -119,7 +119,9 @@ class Queries(Expressions):
         if self.chance(0.4):
             return f"SELECT * FROM ({self.query(outer, [kind], depth - 1)}) ORDER BY 1{self.direction()} LIMIT 1"
         source, columns = self.sources(outer, depth - 1)
-        return f"SELECT {narrow(self.aggregate(columns, kind), kind)} FROM {source}{self.where(outer, columns, depth - 1)}"
+        return (
+            f"SELECT {narrow(self.aggregate(columns, kind), kind)} FROM {source}{self.where(outer, columns, depth - 1)}"
+        )
 
     def scope(self, columns: list[Column], depth: int) -> Scope:
         return Scope(columns, (lambda scope, kind: self.subquery(scope, kind, depth)) if depth > 0 else None)
@@ -173,7 +175,9 @@ class Queries(Expressions):
             totals = [Column(narrow(self.aggregate(columns, kind), kind), kind) for kind in [*kinds, "int"]]
             listed = ", ".join(key.sql for key in keys)
             if keys:
-                rest += " GROUP BY " + self.rng.choice([listed] * 4 + ([] if outer else [f"ROLLUP ({listed})", f"CUBE ({listed})"]))
+                rest += " GROUP BY " + self.rng.choice(
+                    [listed] * 4 + ([] if outer else [f"ROLLUP ({listed})", f"CUBE ({listed})"])
+                )
                 totals += [] if outer else [Column(f"grouping({listed})", "int")]
             if self.chance(0.3) or not keys:
                 rest += f" HAVING count(*) >= 0 AND {self.make(Scope(keys + totals), 'bool', 1) if self.chance(0.5) else 'true'}"

@@ -19,6 +19,8 @@ fn errors_point_at_their_cause_and_hint_at_a_fix() {
         ("SELECT year(fare) FROM trips", "year(fare", "no function year(INTEGER)", "CAST"),
         ("SELECT fare::INTEGR FROM trips", "fare", "no type INTEGR", "did you mean \"INTEGER\"?"),
         ("SELECT :day", ":day", "has no value", "--var day=VALUE"),
+        ("FROM (FROM (SELECT 1 FROM trips WHERE fare > > 1)) t", ">", "expected an expression", ""),
+        ("SELECT 1 WHERE 1 IN (SELECT fare FROM trips ORDER fare)", "ORDER", "syntax error", ""),
         ("SELEC 1", "SELEC", "syntax error", "did you mean \"SELECT\"?"),
         ("SELECT 1 FROM trips GROUP city", "GROUP", "syntax error", ""),
         ("SELECT 'no such.csv' FROM 'no such.csv'", "'no such.csv'", "no such.csv", ""),

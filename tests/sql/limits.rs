@@ -64,7 +64,7 @@ fn statements_past_a_limit_are_refused() {
         (format!("SELECT 1{}", "::INT".repeat(20_000)), "nested too deeply"),
         (format!("SELECT NULL::INT{}", "[]".repeat(20_000)), "nested too deeply"),
         (format!("SELECT 1{}", " + 1".repeat(200_000)), "too long"),
-        (nested("SELECT * FROM (", "SELECT 1", ")", 900), "nested too deeply"),
+        (nested("SELECT * FROM (", "SELECT 1", ")", 2000), "nested too deeply"),
         (listed(4000, " EXCEPT ", |_| "SELECT 1, 2".to_owned()), "nested too deeply"),
         (listed(10_000, " UNION ", |_| "SELECT 1, 2".to_owned()), "too many set operations"),
         (format!("SELECT 1 FROM {}", listed(1000, ", ", |n| format!("range(1) t{n}"))), "too many tables"),

@@ -85,6 +85,7 @@ impl TableSource for WorkTable {
 }
 
 /// Rows that a statement reads in several places. They are computed once for each `id`.
+/// A scalar subquery is always a bare scan of one of these.
 #[derive(Clone, Debug)]
 pub struct Shared {
     pub id: u32,

@@ -4,15 +4,17 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringViewBuilder, TimestampMicrosecondArray};
-use arrow::compute::{cast, try_binary};
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, IntervalMonthDayNanoArray, StringViewBuilder, TimestampMicrosecondArray,
+};
+use arrow::compute::{binary, cast, try_binary};
 use arrow::datatypes::{DataType, Date32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, TimeUnit};
 use arrow::error::ArrowError;
 use chrono::format::{Parsed, StrftimeItems, parse};
 use chrono::{DateTime, Datelike, NaiveDate};
 use datafusion_common::{Result, exec_datafusion_err, exec_err};
 
-use super::days::{MICROS_PER_DAY, civil, first_day};
+use super::days::{MICROS_PER_DAY, civil, first_day, months_later};
 use super::{Call, Function, Types, takes};
 use crate::types::{INTERVAL, TIME, TIMESTAMP};
 
@@ -25,6 +27,8 @@ pub(super) fn functions() -> Vec<Function> {
         Function::new("date_part", part_types, date_part),
         Function::new("date_trunc", |t| takes(t, &[Utf8View, TIMESTAMP], 0, TIMESTAMP), date_trunc),
         Function::new("date_diff", |t| takes(t, &[Utf8View, TIMESTAMP, TIMESTAMP], 0, Int64), date_diff),
+        Function::new("date_sub", |t| takes(t, &[Utf8View, TIMESTAMP, TIMESTAMP], 0, Int64), date_sub),
+        Function::new("age", |t| takes(t, &[TIMESTAMP, TIMESTAMP], 0, INTERVAL), age),
         Function::new("epoch_us", epoch_types, epoch_us),
         Function::new(
             "micros_to_timestamp",
@@ -246,6 +250,45 @@ fn date_diff(call: &Call) -> Result<ArrayRef> {
         })?
     );
     Ok(Arc::new(counts))
+}
+
+/// Counts the whole periods between two times. The last day of a month completes a month.
+fn date_sub(call: &Call) -> Result<ArrayRef> {
+    let (part, from, to) = (Part::named(call.word(0)?)?, call.column(1)?, call.column(2)?);
+    let counts: Int64Array = try_binary(timestamps(&from), timestamps(&to), |from: i64, to: i64| {
+        let (early, late) = (from.min(to), from.max(to));
+        let micros = late.checked_sub(early).ok_or_else(out_of_range)?;
+        let count = match part {
+            Part::Months(length) => {
+                let months = Part::Months(1).period(late)? - Part::Months(1).period(early)?;
+                let [early, late] =
+                    [early, late].map(|time| (time.div_euclid(MICROS_PER_DAY), time.rem_euclid(MICROS_PER_DAY)));
+                let anniversary = (months_later(early.0, months).ok_or_else(out_of_range)?, early.1);
+                (months - i64::from(anniversary > late)) / length
+            }
+            Part::Week => micros / (7 * MICROS_PER_DAY),
+            _ => part.period(micros)?,
+        };
+        Ok(if from > to { -count } else { count })
+    })?;
+    Ok(Arc::new(counts))
+}
+
+/// Subtracts field by field, and borrows the days of the earlier time's month.
+fn age(call: &Call) -> Result<ArrayRef> {
+    let (to, from) = (call.column(0)?, call.column(1)?);
+    let ages: IntervalMonthDayNanoArray = binary(timestamps(&to), timestamps(&from), |to: i64, from: i64| {
+        let [early, late] = [from.min(to), from.max(to)].map(|time| {
+            let (year, month, day) = civil(time.div_euclid(MICROS_PER_DAY));
+            (year * 12 + month, day * MICROS_PER_DAY + time.rem_euclid(MICROS_PER_DAY))
+        });
+        let borrowed = i64::from(late.1 < early.1);
+        let rest = late.1 - early.1 + borrowed * (first_day(early.0 + 1) - first_day(early.0)) * MICROS_PER_DAY;
+        let sign = if to < from { -1 } else { 1 };
+        let [months, days] = [late.0 - early.0 - borrowed, rest / MICROS_PER_DAY].map(|count| (sign * count) as i32);
+        IntervalMonthDayNano::new(months, days, sign * (rest % MICROS_PER_DAY) * 1000)
+    })?;
+    Ok(Arc::new(ages))
 }
 
 fn epoch_us(call: &Call) -> Result<ArrayRef> {

@@ -1,7 +1,7 @@
 //! Casts that round rather than cut off, and fail rather than wrap. The second argument is a NULL
 //! of the wanted type. Every conversion gives NULL where it fails; `cast` then reports that row.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::timezone::Tz;
 use arrow::array::{
@@ -12,6 +12,7 @@ use arrow::compute::{can_cast_types, cast, is_null};
 use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int64Type, TimeUnit};
 use chrono::{DateTime, Offset, TimeDelta, TimeZone};
 use datafusion_common::{Result, exec_err};
+use regex::{Captures, Regex};
 
 use super::{Call, Function, Types, text};
 use crate::types::{HUGEINT, TIMESTAMP, element_type, exact_digits, type_name, whole_digits};
@@ -149,13 +150,13 @@ impl Caster<'_> {
     fn parse(&self, texts: &StringViewArray, to: &DataType) -> Result<ArrayRef> {
         if let DataType::Timestamp(unit, Some(_)) = to {
             let local = DataType::Timestamp(*unit, Some(self.call.zone_name().into()));
-            return Ok(cast(&cast(&trimmed(texts), &local)?, to)?);
+            return Ok(cast(&cast(&tidied(texts, to), &local)?, to)?);
         }
         let parsed = cast(texts, to)?;
         if parsed.null_count() == texts.null_count() {
             return Ok(parsed);
         }
-        let texts = trimmed(texts);
+        let texts = tidied(texts, to);
         let parsed = cast(&texts, to)?;
         if !to.is_integer() {
             return Ok(parsed);
@@ -165,8 +166,31 @@ impl Caster<'_> {
     }
 }
 
-fn trimmed(texts: &StringViewArray) -> StringViewArray {
-    texts.iter().map(|text| text.map(str::trim).filter(|text| !text.is_empty())).collect()
+/// Writes text as Arrow's parsers expect it: `2024/1/2 3:04` as `2024-01-02 03:04:00`, and an
+/// interval's `1:30:00` in words.
+fn tidied(texts: &StringViewArray, to: &DataType) -> StringViewArray {
+    static DATE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^([0-9]{4})[-/]([0-9]{1,2})[-/]([0-9]{1,2})(?:[ T]([0-9]{1,2}):([0-9]{2})(:[0-9]{2})?)?")
+            .expect("it is valid")
+    });
+    static CLOCK: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(-?)([0-9]+):([0-9]+)(?::([0-9.]+))?$").expect("it is valid"));
+    let date = |found: &Captures| {
+        let time = found
+            .get(4)
+            .map(|hour| format!(" {:0>2}:{}{}", hour.as_str(), &found[5], found.get(6).map_or(":00", |s| s.as_str())));
+        format!("{}-{:0>2}-{:0>2}{}", &found[1], &found[2], &found[3], time.unwrap_or_default())
+    };
+    let clock = |found: &Captures| {
+        let (sign, seconds) = (&found[1], found.get(4).map_or("0", |seconds| seconds.as_str()));
+        format!("{sign}{} hours {sign}{} minutes {sign}{seconds} seconds", &found[2], &found[3])
+    };
+    let texts = texts.iter().map(|text| text.map(str::trim).filter(|text| !text.is_empty()));
+    match to {
+        DataType::Date32 | DataType::Timestamp(..) => texts.map(|text| Some(DATE.replace(text?, date))).collect(),
+        DataType::Interval(_) => texts.map(|text| Some(CLOCK.replace(text?, clock))).collect(),
+        _ => texts.collect(),
+    }
 }
 
 /// Kept out of line so that the compiler does not run this slow conversion for every row.

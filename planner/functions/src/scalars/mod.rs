@@ -7,6 +7,8 @@ mod cast;
 mod days;
 mod intervals;
 mod math;
+mod patterns;
+mod printf;
 mod strings;
 mod text;
 
@@ -29,8 +31,15 @@ pub use text::to_text;
 pub(crate) type Types = Option<(Vec<DataType>, DataType)>;
 
 pub(crate) fn all() -> impl Iterator<Item = Arc<ScalarUDF>> {
-    let lists =
-        [arithmetic::functions(), calendar::functions(), cast::functions(), math::functions(), strings::functions()];
+    let lists = [
+        arithmetic::functions(),
+        calendar::functions(),
+        cast::functions(),
+        math::functions(),
+        patterns::functions(),
+        printf::functions(),
+        strings::functions(),
+    ];
     lists.into_iter().flatten().map(|function| Arc::new(ScalarUDF::new_from_impl(function)))
 }
 
@@ -147,7 +156,7 @@ impl Call<'_> {
     fn word(&self, index: usize) -> Result<&str> {
         let arg = &self.args[index];
         if !arg.constant {
-            return Err(plan_datafusion_err!("a date part or format must be a constant"));
+            return Err(plan_datafusion_err!("a date part, format or pattern must be a constant"));
         }
         Ok(arg.array.as_string_view().value(0))
     }

@@ -3,7 +3,7 @@
 use std::fmt::{LowerExp, Write};
 
 use arrow::array::timezone::Tz;
-use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, StructArray};
 use arrow::compute::cast;
 use arrow::datatypes::{
     DataType, Float32Type, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, Time64MicrosecondType,
@@ -43,14 +43,25 @@ pub(super) fn of(array: &ArrayRef, zone: Tz) -> Result<StringViewArray> {
         }
         List(_) => {
             let list = |items: ArrayRef| {
-                let items = of(&items, zone)?;
+                let items = inside(&items, zone)?;
                 let items: Vec<&str> = items.iter().map(|item| item.unwrap_or("NULL")).collect();
                 Ok(format!("[{}]", items.join(", ")))
             };
             array.as_list::<i32>().iter().map(|items| items.map(list).transpose()).collect::<Result<_>>()?
         }
+        Map(..) => {
+            let map = |entries: StructArray| {
+                let (keys, values) = (inside(entries.column(0), zone)?, inside(entries.column(1), zone)?);
+                let entry = |(key, value): (Option<&str>, Option<&str>)| {
+                    format!("{}={}", key.unwrap_or("NULL"), value.unwrap_or("NULL"))
+                };
+                Ok(format!("{{{}}}", keys.iter().zip(&values).map(entry).collect::<Vec<_>>().join(", ")))
+            };
+            array.as_map().iter().map(|entries| entries.map(map).transpose()).collect::<Result<_>>()?
+        }
+        LargeList(item) | FixedSizeList(item, _) => of(&cast(array, &List(item.clone()))?, zone)?,
         Struct(fields) => {
-            let columns = array.as_struct().columns().iter().map(|column| of(column, zone));
+            let columns = array.as_struct().columns().iter().map(|column| inside(column, zone));
             let columns = columns.collect::<Result<Vec<_>>>()?;
             let entries = |row: usize| {
                 let entries = fields.iter().zip(&columns).map(|(field, column)| {
@@ -63,6 +74,22 @@ pub(super) fn of(array: &ArrayRef, zone: Tz) -> Result<StringViewArray> {
         }
         _ => cast(array, &Utf8View)?.as_string_view().clone(),
     })
+}
+
+/// The parts of a list, struct or map, in quotes where they could be misread.
+fn inside(array: &ArrayRef, zone: Tz) -> Result<StringViewArray> {
+    let texts = of(array, zone)?;
+    if array.data_type().is_nested() {
+        return Ok(texts);
+    }
+    let quoted = |text: &str| {
+        let is_plain = !text.is_empty()
+            && text.trim() == text
+            && !text.eq_ignore_ascii_case("null")
+            && !text.contains(|c| "[]{}(),:='\"".contains(c));
+        if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'")) }
+    };
+    Ok(texts.iter().map(|text| text.map(quoted)).collect())
 }
 
 /// The shortest digits that read back as the same value.

@@ -95,6 +95,12 @@ impl Binder<'_> {
         if name == "count" && matches!(written[..], [(None, None)]) && !clauses.distinct {
             written.clear();
         }
+        // `x.f(y)` is `f(x, y)`.
+        let before: Vec<_> =
+            function.name.0.iter().rev().skip(1).rev().filter_map(|part| part.as_ident().cloned()).collect();
+        let is_schema = matches!(&before[..], [schema] if ["main", "pg_catalog"].contains(&schema.value.as_str()));
+        let receiver = (!before.is_empty() && !is_schema).then_some(ast::Expr::CompoundIdentifier(before));
+        written.splice(..0, receiver.iter().map(|receiver| (None, Some(receiver))));
         let mut values = Vec::new();
         for (label, value) in &written {
             refuse(&[(label.is_some() && name != "struct_pack", "a named argument")])?;
@@ -156,6 +162,7 @@ impl Binder<'_> {
             }
             ("round", 1 | 2) => self.round(args),
             ("length", 1) if element_type(&first_type).is_some() => self.function("array_length", args),
+            ("hex", 1) if !first_type.is_numeric() => self.scalar("bytes_hex", args),
             ("contains", 2) if element_type(&first_type).is_some() => self.scalar("array_has", args),
             ("date_part", 2) if args[0].as_text().is_some_and(|part| part.eq_ignore_ascii_case("epoch")) => {
                 self.scalar("epoch", args.split_off(1))

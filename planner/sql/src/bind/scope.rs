@@ -126,7 +126,13 @@ impl Frame {
                 Some(value.clone())
             }
             (Ok(Some(column)), _) => Some(column.value()),
-            (Ok(None), alias) => alias.map(|(_, value)| value.clone()),
+            (Ok(None), Some((_, value))) => Some(value.clone()),
+            // The alias of `range(3) AS i` names its one column too.
+            (Ok(None), None) => {
+                let is_generated =
+                    |column: &&Visible| ["range", "generate_series", "unnest"].contains(&column.name.as_str());
+                self.columns.iter().filter(is_generated).find(|column| column.is_in(&name.value)).map(Visible::value)
+            }
             (Err(ambiguous), _) => return Err(ambiguous),
         })
     }

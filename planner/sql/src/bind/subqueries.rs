@@ -72,15 +72,17 @@ fn bare(plan: LogicalPlan) -> LogicalPlan {
     }
 }
 
-fn standalone(plan: LogicalPlan) -> Expr {
-    Expr::ScalarSubquery(datafusion_expr::Subquery {
-        subquery: Arc::new(plan),
-        outer_ref_columns: Vec::new(),
-        spans: Spans::new(),
-    })
-}
-
 impl Binder<'_> {
+    /// The rows are shared, so that every copy of the expression has the same value.
+    fn standalone(&self, rows: LogicalPlan) -> Result<Expr> {
+        let subquery = Arc::new(self.context.shared("subquery", rows)?);
+        Ok(Expr::ScalarSubquery(datafusion_expr::Subquery {
+            subquery,
+            outer_ref_columns: Vec::new(),
+            spans: Spans::new(),
+        }))
+    }
+
     fn deferred(&mut self, rows: LogicalPlan, kind: Kind, data_type: &DataType) -> Expr {
         let result = self.context.field("subquery", data_type);
         let expr = column(&result);
@@ -115,8 +117,11 @@ impl Binder<'_> {
             let checked = case(vec![(failed, exprs::null(&data_type)?)], column(&only));
             rows = nodes::project(nodes::aggregate(rows, &[], calls)?, vec![(checked, self.context.twin(&value))])?;
         }
-        let expr =
-            if nodes::stands_alone(&rows) { standalone(rows) } else { self.deferred(rows, Kind::Value, &data_type) };
+        let expr = if nodes::stands_alone(&rows) {
+            self.standalone(rows)?
+        } else {
+            self.deferred(rows, Kind::Value, &data_type)
+        };
         Ok(Typed::new(expr, data_type))
     }
 
@@ -126,7 +131,7 @@ impl Binder<'_> {
             return Ok(self.deferred(rows, Kind::Exists, &DataType::Boolean));
         }
         let found = vec![(lit(true), self.context.field("found", &DataType::Boolean))];
-        Ok(standalone(nodes::project(nodes::ordered(rows, Vec::new(), 0, Some(1)), found)?).is_not_null())
+        Ok(self.standalone(nodes::project(nodes::ordered(rows, Vec::new(), 0, Some(1)), found)?)?.is_not_null())
     }
 
     pub(super) fn any(&mut self, left: &ast::Expr, operator: Operator, query: &ast::Query) -> Result<Expr> {
@@ -298,7 +303,7 @@ impl Binder<'_> {
             // No row, or no NULL on either side: what is left is a plain anti join.
             let doubt = self.context.field("has_null", &DataType::Boolean);
             let calls = vec![(aggregate_call("bool_or", right.as_ref().clone().is_null()), doubt)];
-            let doubt = standalone(nodes::aggregate(rows.clone(), &[], calls)?);
+            let doubt = self.standalone(nodes::aggregate(rows.clone(), &[], calls)?)?;
             let sure = case(
                 vec![(left.as_ref().clone().is_null(), doubt.clone().is_null())],
                 !exprs::not_distinct(doubt, lit(true)),

@@ -15,7 +15,7 @@ use sqlparser::ast::{
     visit_relations_mut,
 };
 use sqlparser::parser::Parser;
-use sqlparser::tokenizer::{Span, Token};
+use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
 
 pub use repairs::FLOOR_DIVIDE;
 pub use syntax::{ColumnDefinition, Name, Syntax};
@@ -45,15 +45,47 @@ pub fn data_type(sql: &str) -> Result<DataType> {
 }
 
 fn read<'a, T>(sql: &'a str, whole: impl FnOnce(&mut Reader<'a>) -> Result<T>) -> Result<T> {
-    // At its own limit the parser backtracks, so that lies beyond the one that the tokens have passed.
-    let parser = Parser::new(&dialect::Mapfold::GRAMMAR).with_recursion_limit(3 * MAX_DEPTH);
-    let mut reader = Reader { parser: parser.with_tokens_with_locations(tokens::tokens(sql)?), sql };
-    let parsed = whole(&mut reader)?;
-    while reader.parser.consume_token(&Token::SemiColon) {}
-    if reader.parser.peek_token_ref().token != Token::EOF {
-        return Err(reader.expected("the end of the statement"));
+    let mut reader = Reader::new(tokens::tokens(sql)?, sql);
+    let parsed = whole(&mut reader).and_then(|parsed| {
+        while reader.parser.consume_token(&Token::SemiColon) {}
+        match reader.parser.peek_token_ref().token {
+            Token::EOF => Ok(parsed),
+            _ => Err(reader.expected("the end of the statement")),
+        }
+    });
+    parsed.map_err(|error| in_a_subquery(&reader.parser.into_tokens(), sql, &error).unwrap_or(error))
+}
+
+/// When a subquery is wrong, the parser goes back to read it as something else, and reports why
+/// that failed. So each subquery around or after that place is read alone, innermost first.
+fn in_a_subquery(tokens: &[TokenWithSpan], sql: &str, reported: &SqlError) -> Option<SqlError> {
+    /// Nested subqueries are read again for each level, so the search gives up after this many tokens.
+    const MAX_TOKENS: usize = 200_000;
+    let reported = reported.position.map(|at| Location::new(at.line.into(), at.column.into()))?;
+    let (mut opened, mut tokens_read) = (Vec::new(), 0);
+    for (at, token) in tokens.iter().enumerate() {
+        if token.token == Token::LParen {
+            opened.push(at);
+        } else if token.token == Token::RParen
+            && let Some(start) = opened.pop()
+            && token.span.start >= reported
+        {
+            tokens_read += at - start;
+            let mut reader = Reader::new((tokens_read < MAX_TOKENS).then(|| tokens[start + 1..=at].to_vec())?, sql);
+            let is_around = opened.first().is_some_and(|&outer| tokens[outer].span.start <= reported)
+                || tokens[start].span.start <= reported;
+            if is_around && (reader.sees("SELECT") || reader.sees("WITH")) {
+                match reader.query() {
+                    Err(error) => return Some(error),
+                    Ok(_) if !reader.parser.consume_token(&Token::RParen) => {
+                        return Some(reader.expected("the end of the subquery"));
+                    }
+                    Ok(_) => {}
+                }
+            }
+        }
     }
-    Ok(parsed)
+    None
 }
 
 /// The name of a table, with or without its schema.
@@ -88,7 +120,13 @@ struct Reader<'a> {
     sql: &'a str,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    fn new(tokens: Vec<TokenWithSpan>, sql: &'a str) -> Self {
+        // At its own limit the parser backtracks, so that lies beyond the one that the tokens have passed.
+        let parser = Parser::new(&dialect::Mapfold::GRAMMAR).with_recursion_limit(3 * MAX_DEPTH);
+        Self { parser: parser.with_tokens_with_locations(tokens), sql }
+    }
+
     fn sees(&self, words: &str) -> bool {
         words.split(' ').enumerate().all(|(ahead, wanted)| {
             let token = &self.parser.peek_nth_token_ref(ahead).token;

@@ -3,6 +3,8 @@
 //! | Written | Read as |
 //! |---|---|
 //! | `a ** b` | `a ^ b` |
+//! | `a ISNULL` | `a IS NULL` |
+//! | `FILTER (test)` | `FILTER (WHERE test)` |
 //! | `FROM t WHERE ...` | `SELECT * FROM t WHERE ...` |
 //! | `((q) UNION ...)` | `(SELECT * FROM (q) UNION ...)` |
 //! | `IN ((q), ...)` | `IN (+(q), ...)` |
@@ -41,6 +43,16 @@ pub fn repaired(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         }
         power
     });
+    let mut insertions = BTreeMap::new();
+    for at in 0..tokens.len() {
+        let is_called = tokens.get(at + 1).is_some_and(|next| next.token == Token::LParen);
+        if !is_called
+            && matches!(&tokens[at].token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("isnull"))
+        {
+            tokens[at].token = Token::make_keyword("NULL");
+            insertions.insert(at, vec![Token::make_keyword("IS")]);
+        }
+    }
     for token in tokens.iter_mut().filter(|token| token.token == Token::DuckIntDiv) {
         token.token = Token::CustomBinaryOperator(FLOOR_DIVIDE.to_owned());
     }
@@ -51,7 +63,7 @@ pub fn repaired(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         let opens = is_any(token(start), &[FROM, WITH, EXPLAIN, CREATE, INSERT, DESCRIBE]);
         Level { start, awaits_query: opens && !is_any(token(start.wrapping_sub(2)), &[TRIM]), leading_from: None }
     };
-    let (mut outer, mut current, mut insertions) = (Vec::new(), level(0), BTreeMap::new());
+    let (mut outer, mut current) = (Vec::new(), level(0));
     for at in 0..tokens.len() {
         match token(at) {
             Token::LParen => outer.push(std::mem::replace(&mut current, level(at + 1))),
@@ -68,6 +80,12 @@ pub fn repaired(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
                 {
                     insertions.insert(bracket, vec![Token::Plus]);
                 }
+            }
+            word if is_any(word, &[FILTER])
+                && [token(at.wrapping_sub(1)), token(at + 1)] == [&Token::RParen, &Token::LParen]
+                && !is_any(token(at + 2), &[WHERE]) =>
+            {
+                insertions.insert(at + 2, vec![Token::make_keyword("WHERE")]);
             }
             word if is_any(word, &[SELECT]) => {
                 current.awaits_query = false;

@@ -19,7 +19,7 @@ pub fn optimize(context: &Context, plan: LogicalPlan) -> Result<LogicalPlan> {
     sharing::optimize(context, plan)
 }
 
-/// Optimises a plan and its subqueries, but not the shared plans that they scan.
+/// Optimises a plan, but not the shared plans that it scans. A scalar subquery is such a scan.
 fn optimize_one(context: &Context, plan: LogicalPlan) -> Result<LogicalPlan> {
     let outputs = fields(&plan).to_vec();
     let plan = filters::push(context, plan, Vec::new())?;
@@ -28,6 +28,6 @@ fn optimize_one(context: &Context, plan: LogicalPlan) -> Result<LogicalPlan> {
 
 fn finish(context: &Context, node: LogicalPlan) -> Result<LogicalPlan> {
     let node = nodes::map_inputs(node, |input| finish(context, input))?;
-    let node = nodes::map_subqueries(node, &mut |subquery| optimize_one(context, subquery))?;
+
     rollups::from_subtotals(context, repeats::computed_once(context, node)?)
 }

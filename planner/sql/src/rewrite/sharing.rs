@@ -1,5 +1,6 @@
 //! Optimises a statement whose parts may be scanned more than once. A shared plan with one reader
-//! takes its reader's place. The others keep the rows and columns that some reader wants.
+//! takes its reader's place, unless that is a scalar subquery.
+//! The others keep the rows and columns that some reader wants.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -92,8 +93,7 @@ fn inline(node: LogicalPlan, readers: &HashMap<u32, usize>) -> Result<LogicalPla
     if let Some(shared) = source::<Shared>(&node).filter(|shared| readers.get(&shared.id) == Some(&1)) {
         return nodes::rename(inline(shared.plan.clone(), readers)?, fields(&node));
     }
-    let node = nodes::map_inputs(node, |input| inline(input, readers))?;
-    nodes::map_subqueries(node, &mut |subquery| inline(subquery, readers))
+    nodes::map_inputs(node, |input| inline(input, readers))
 }
 
 fn link(mut node: LogicalPlan, finished: &Finished) -> Result<LogicalPlan> {

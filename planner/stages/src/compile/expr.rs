@@ -3,7 +3,7 @@
 use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::expr::{Between, BinaryExpr, Like, Sort};
 use datafusion_expr::{self as logical, ExprSchemable, Operator, Subquery};
-use mapfold_job::{Column, Comparison, Expr, Shuffle, SortKey};
+use mapfold_job::{Column, Comparison, Expr, SortKey};
 
 use super::flow::{Attribute, Extension};
 use super::{Compiler, unsupported};
@@ -69,17 +69,13 @@ impl Compiler<'_> {
         })
     }
 
+    /// A subquery is a scan of shared rows, so all its copies read one stage.
     fn subquery(&mut self, Subquery { subquery: plan, .. }: &Subquery) -> Result<Expr> {
-        let known = self.subqueries.iter().find(|(other, _)| std::sync::Arc::ptr_eq(other, plan));
-        let stage = match known {
-            Some((_, stage)) => *stage,
-            None => {
-                let flow = self.flow(plan)?;
-                let stage = self.seal(flow, Shuffle::Whole).stage;
-                self.subqueries.push((plan.clone(), stage));
-                stage
-            }
+        let shared = match plan.as_ref() {
+            logical::LogicalPlan::TableScan(scan) => scan.source.downcast_ref(),
+            _ => None,
         };
+        let stage = self.shared(shared.ok_or_else(|| unsupported("this subquery"))?)?.stage;
         Ok(Expr::Subquery { stage, data_type: plan.schema().field(0).data_type().clone() })
     }
 }

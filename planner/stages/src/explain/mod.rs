@@ -6,7 +6,9 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use mapfold_job::{Aggregation, Condition, Job, Join, JoinKind, Presence, Shuffle, Side, Source, Stage, StageId, Step};
+use mapfold_job::{
+    Aggregation, Condition, Expr, Job, Join, JoinKind, Presence, Shuffle, Side, Source, Stage, StageId, Step,
+};
 
 pub(crate) use words::{call_words, words};
 
@@ -132,7 +134,8 @@ fn joining(join: &Join, how: &str) -> String {
     let build = format!("{}{how}", join.build);
     let keys =
         join.probe_keys.iter().zip(&join.build_keys).map(|(ours, theirs)| format!("{} = {}", ours.name, theirs.name));
-    let tests: Vec<String> = keys.chain(join.condition.iter().map(words)).collect();
+    let bracketed = |test: &Expr| if matches!(test, Expr::Or(..)) { format!("({})", words(test)) } else { words(test) };
+    let tests: Vec<String> = keys.chain(join.condition.iter().map(bracketed)).collect();
     let on = if tests.is_empty() { String::new() } else { format!(" on {}", tests.join(" AND ")) };
     match join.kind {
         JoinKind::Inner if tests.is_empty() => format!("pair each with every row of {build}"),
