@@ -19,7 +19,7 @@ from pathlib import Path
 ROWS = 6_000_000
 KEYS = 600_000
 TABLE = f"CREATE TABLE t AS SELECT range AS n, range * 7919 % {KEYS} AS k, random() AS x FROM range({ROWS})"
-GROUPS = "SELECT k, count(*) AS c, sum(n) AS s FROM t WHERE md5(n::TEXT) <> '' GROUP BY k HAVING md5(repeat(k::TEXT, 40)) <> ''"
+GROUPS = "SELECT k, count(*) AS c, sum(n) AS s FROM t WHERE md5(n::TEXT) <> '' GROUP BY k HAVING md5(repeat(sum(n)::TEXT, 100)) <> ''"
 QUERY = f"SELECT count(*) AS k, sum(c) AS c, sum(s) AS s FROM ({GROUPS})"
 ANSWER = [{"k": str(KEYS), "c": str(ROWS), "s": str(ROWS * (ROWS - 1) // 2)}]
 TOKEN = "a-token-for-measuring"
@@ -56,7 +56,9 @@ class Cluster:
             time.sleep(after)
             fault()
         assert rows_of(client) == ANSWER
-        return float(self.job()["seconds"])
+        job = self.job()
+        assert not stage or job["attempts"] != job["tasks"], "the fault came too late"
+        return float(job["seconds"])
 
     def counters(self) -> str:
         job = self.job()
@@ -150,9 +152,11 @@ def locality(mapfold: Path, folder: Path) -> None:
     text = folder / "numbers.csv"
     text.write_text("n\n" + "".join(f"{n}\n" for n in range(ROWS)))
     with cluster_up(mapfold, folder / "cluster", 8, "--racks", 2) as cluster:
-        rows_of(cluster.start("fs", "put", str(text), "/numbers.csv", "--block-size", "2MiB"))
+        sizes = ("256KiB", "1MiB", "4MiB")
+        for size in sizes:
+            rows_of(cluster.start("fs", "put", str(text), f"/{size}.csv", "--block-size", size))
         cluster.sql(TABLE)
-        for source in ("t", "'mfs:///numbers.csv'"):
+        for source in ("t", *(f"'mfs:///{size}.csv'" for size in sizes)):
             query = f"SELECT max(n) FROM {source} WHERE n % 7 = 0"
             cluster.sql(f"{query};" * 20)
             totals = "sum(node_local) AS near, sum(node_local + rack_local + remote) AS maps"

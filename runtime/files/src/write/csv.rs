@@ -18,7 +18,7 @@ pub(super) struct CsvEncoder {
 }
 
 impl CsvEncoder {
-    pub fn new(format: Format, options: &mut Options, schema: &Schema) -> Result<Self> {
+    pub fn new(format: Format, is_stream: bool, options: &mut Options, schema: &Schema) -> Result<Self> {
         let delimiter = options.character("delimiter")?.unwrap_or(format.delimiter());
         let null = options.text("null").unwrap_or_default();
         let mut encoder = Self { delimiter: delimiter.into(), null, special: [false; 256], header: String::new() };
@@ -30,7 +30,13 @@ impl CsvEncoder {
         if options.flag("header")?.unwrap_or(true) {
             let mut header = String::new();
             for field in schema.fields() {
-                encoder.push_text(field.name(), &mut header);
+                // Quotes tell a reader that a name such as `12` is not the first row's value.
+                match field.name().trim_start_matches(['-', '+', '.']).starts_with(|c: char| c.is_ascii_digit())
+                    && !is_stream
+                {
+                    true => push_quoted(field.name(), &mut header),
+                    false => encoder.push_text(field.name(), &mut header),
+                }
                 header.push(encoder.delimiter);
             }
             end_row(&mut header);
@@ -78,18 +84,19 @@ impl CsvEncoder {
             [] | [b' ', ..] | [.., b' '] | [0xef, 0xbb, 0xbf, ..] => false,
             bytes => !bytes.iter().fold(false, |found, &byte| found | self.special[usize::from(byte)]),
         };
-        if is_plain && text != self.null {
-            return out.push_str(text);
-        }
-        out.push('"');
-        for piece in text.split_inclusive('"') {
-            out.push_str(piece);
-            if piece.ends_with('"') {
-                out.push('"');
-            }
-        }
-        out.push('"');
+        if is_plain && text != self.null { out.push_str(text) } else { push_quoted(text, out) }
     }
+}
+
+fn push_quoted(text: &str, out: &mut String) {
+    out.push('"');
+    for piece in text.split_inclusive('"') {
+        out.push_str(piece);
+        if piece.ends_with('"') {
+            out.push('"');
+        }
+    }
+    out.push('"');
 }
 
 /// Puts a line break in place of the last field's delimiter.

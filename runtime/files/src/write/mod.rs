@@ -122,7 +122,9 @@ impl Writer {
                 let writer = FileWriter::try_new(open(options)?, &schema);
                 Encoder::ArrowFile(Box::new(writer.map_err(|e| failed(e.into()))?))
             }
-            Format::Csv | Format::Tsv => Encoder::Csv(CsvEncoder::new(format, &mut options, &schema)?, open(options)?),
+            Format::Csv | Format::Tsv => {
+                Encoder::Csv(CsvEncoder::new(format, is_stream, &mut options, &schema)?, open(options)?)
+            }
             Format::Xlsx => Encoder::Xlsx(
                 Box::new(XlsxEncoder::new(&schema, options.text("sheet")).map_err(failed)?),
                 open(options)?,

@@ -69,6 +69,18 @@ fn text_formats_tell_null_from_empty_text() {
 }
 
 #[test]
+fn names_that_look_like_numbers_stay_names() {
+    let months = [
+        ("city", column(DataType::Utf8View, ["a", "b"]), true),
+        ("12", Arc::new(Int64Array::from(vec![3, 4, 5])), true),
+    ];
+    let batch = RecordBatch::try_from_iter_with_nullable(months).unwrap();
+    for name in ["a.csv", "a.xlsx"] {
+        assert_eq!(read(&Folder::new().write(name, &[], &batch), &[], None).unwrap(), batch, "{name}");
+    }
+}
+
+#[test]
 fn an_arrow_file_is_split_between_its_batches() {
     let (folder, batch) = (Folder::new(), table(Vec::new()));
     let mut writer = Files::default().create(&folder.path("a.arrow"), &options(&[]), batch.schema()).unwrap();

@@ -25,6 +25,8 @@ pub(super) struct Head {
     pub next: u64,
     /// A space follows each delimiter, and is no part of the text.
     pub is_padded: bool,
+    /// A number or date in the row is in quotes, unlike the value below it.
+    is_marked_as_names: bool,
 }
 
 struct Row {
@@ -33,6 +35,7 @@ struct Row {
     next: u64,
     is_padded: bool,
     follows_blank: bool,
+    quoted: Vec<bool>,
 }
 
 impl Row {
@@ -85,18 +88,33 @@ impl Head {
         let mut rows = first_rows(text, dialect, start, options)?;
         let title_rows = if options.skip.is_some() || options.header == Some(false) { 0 } else { title_rows(&rows) };
         if rows.is_empty() {
-            return Ok(Self { dialect, cells: Vec::new(), offset: start, next: start, is_padded: false });
+            return Ok(Self {
+                dialect,
+                cells: Vec::new(),
+                offset: start,
+                next: start,
+                is_padded: false,
+                is_marked_as_names: false,
+            });
         }
         let is_padded = rows[title_rows..].iter().all(|row| row.is_padded);
+        let (top, below) = (&rows[title_rows], rows.get(title_rows + 1));
+        let is_marked = |place: usize| {
+            top.quoted[place]
+                && is_typed(&top.cells[place])
+                && below.is_some_and(|row| row.quoted.get(place) == Some(&false))
+        };
+        let is_marked_as_names =
+            (0..top.cells.len()).any(|place| is_marked(place) && !top.cells[place].contains(char::from(delimiter)));
         let Row { cells, offset, next, .. } = rows.swap_remove(title_rows);
         // Without a header, blank rows at the top are rows like any other.
         let offset = if title_rows == 0 { start } else { offset };
-        Ok(Self { dialect, cells, offset, next, is_padded })
+        Ok(Self { dialect, cells, offset, next, is_padded, is_marked_as_names })
     }
 
     /// Whether the first row holds names, given what the rows below it hold.
     pub fn is_header(&self, below: &[Evidence], declared: Option<&[Field]>, dates: &Dates) -> bool {
-        if self.names_any(declared.unwrap_or_default()) {
+        if self.is_marked_as_names || self.names_any(declared.unwrap_or_default()) {
             return true;
         }
         let fits = |cell: &String, column: &Evidence| {
@@ -164,6 +182,7 @@ fn first_rows(text: &Text, dialect: Dialect, start: u64, options: &CsvOptions) -
                 };
                 rows.push(Row {
                     cells: fields.clone().map(|field| cell(&block, field)).collect(),
+                    quoted: fields.clone().map(|field| block.quoted(block.field(field)).is_some()).collect(),
                     offset: block.offset_of(line.first),
                     next: lines.get(index + 1).map_or(window.offset, |next| block.offset_of(next.first)),
                     is_padded: options.format != crate::Format::Xlsx
