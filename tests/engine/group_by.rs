@@ -11,8 +11,22 @@ use proptest::sample::subsequence;
 use crate::harness::{Bench, PLENTY};
 use crate::random_table::{Reference, check, set_ups, tables};
 
-const KEYS: &[&str] =
-    &["dense", "tiny", "sparse", "short", "long", "money", "huge", "day", "flag", "x", "n % 5", "upper(short)"];
+const KEYS: &[&str] = &[
+    "dense",
+    "tiny",
+    "sparse",
+    "short",
+    "long",
+    "money",
+    "huge",
+    "day",
+    "flag",
+    "x",
+    "n % 5",
+    "upper(short)",
+    "coalesce(long, 'none')",
+    "short IS NULL",
+];
 
 /// `{value}` marks an argument that the reference has to be given as a DOUBLE, since it would cut
 /// off a decimal average and an integer median.

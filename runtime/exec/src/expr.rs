@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, DictionaryArray, Int32Array, new_null_array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::take;
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::compute::{concat, take};
+use arrow::datatypes::{DataType, Int32Type, SchemaRef};
 use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::execution_props::ExecutionProps;
 use datafusion_expr::expr::{Case, Like};
@@ -42,7 +42,7 @@ pub(crate) struct ByEntry {
 struct Part {
     expr: Compiled,
     column: usize,
-    /// The latest dictionary, and the result for each entry. There is none if
+    /// The latest dictionary, and the result for each entry and, unless that is NULL, for NULL. There is none if
     /// an entry gave an error, which only matters if a row has that entry.
     known: Option<(ArrayRef, Option<ArrayRef>)>,
 }
@@ -151,20 +151,27 @@ impl ByEntry {
 impl Part {
     fn evaluate(&mut self, batch: &Batch) -> Option<ArrayRef> {
         let column = &batch.columns[self.column];
-        let dictionary = column.as_dictionary_opt::<arrow::datatypes::Int32Type>();
-        let Some(dictionary) = dictionary.filter(|dictionary| dictionary.null_count() == 0) else {
-            return self.expr.evaluate(batch).ok();
-        };
+        let Some(dictionary) = column.as_dictionary_opt::<Int32Type>() else { return self.expr.evaluate(batch).ok() };
         let entries = dictionary.values();
         if !self.known.as_ref().is_some_and(|(known, _)| Arc::ptr_eq(known, entries)) {
-            let results = self.expr.evaluate_own(&Batch { columns: vec![entries.clone()], rows: entries.len() });
-            self.known = Some((entries.clone(), results.ok()));
+            let with_null = concat(&[entries, &new_null_array(entries.data_type(), 1)]).ok()?;
+            let results = self.expr.evaluate_own(&Batch { rows: with_null.len(), columns: vec![with_null] }).ok();
+            // Most expressions are NULL for NULL, which the keys say by themselves.
+            let needed = |all: ArrayRef| if all.is_null(entries.len()) { all.slice(0, entries.len()) } else { all };
+            self.known = Some((entries.clone(), results.map(needed)));
         }
         let results = self.known.as_ref()?.1.as_ref()?;
+        let keys = match dictionary.null_count() > 0 && results.len() > entries.len() {
+            true => {
+                Int32Array::from_iter_values(dictionary.keys().iter().map(|key| key.unwrap_or(entries.len() as i32)))
+            }
+            false => dictionary.keys().clone(),
+        };
         if results.data_type() == &DataType::Utf8View && results.null_count() == 0 {
-            return Some(Arc::new(dictionary.with_values(results.clone())));
+            // SAFETY: each key is one of the entries or the place after them, and so has a result.
+            return Some(Arc::new(unsafe { DictionaryArray::new_unchecked(keys, results.clone()) }));
         }
-        take(results, dictionary.keys(), None).ok()
+        take(results, &keys, None).ok()
     }
 }
 

@@ -53,6 +53,18 @@ pub(super) const fn tag_bits<S>() -> u32 {
     8 * size_of::<S>() as u32 - ID_BITS
 }
 
+/// The keys that a table has, beside those of a batch's rows.
+pub(super) trait Keys {
+    /// Whether a row has the key of an id with its tag.
+    fn same(&self, row: usize, id: u32) -> bool;
+
+    /// The rows that do not have the key of the id that their tag found.
+    fn mismatches(&self, ids: &[u32]) -> Vec<usize>;
+
+    /// Stores a row's key, and returns its id.
+    fn add(&mut self, row: usize) -> u32;
+}
+
 pub(super) struct Slots<S> {
     slots: Vec<S>,
     used: usize,
@@ -65,6 +77,16 @@ impl<S: Slot> Slots<S> {
 
     pub fn bytes(&self) -> usize {
         size_of_val(&self.slots[..])
+    }
+
+    /// Indexes keys that are known to be new, with ids from `first` on.
+    pub fn extend(&mut self, tags: &[S], first: u32) {
+        self.reserve(tags.len());
+        self.used += tags.len();
+        for (&tag, id) in tags.iter().zip(first..) {
+            let free = self.seek(tag, |_| false);
+            self.slots[free] = tag.with_id(id);
+        }
     }
 
     /// Keeps room for as many keys as it held.
@@ -107,8 +129,8 @@ impl<S: Slot> Slots<S> {
         }
     }
 
-    /// `same` tells whether a row has the key of an id with its tag.
-    pub fn find(&self, tags: &[S], ids: &mut Vec<u32>, same: impl Fn(usize, u32) -> bool) {
+    /// Gives each row the id of its key, or `MISSING`.
+    pub fn find(&self, tags: &[S], ids: &mut Vec<u32>, keys: &impl Keys) {
         let (slots, shift) = (&self.slots[..], self.shift());
         let look = move |tag: S, distance: usize| {
             let slot = slots[((tag.hash() >> shift) as usize + distance) & (slots.len() - 1)];
@@ -127,31 +149,22 @@ impl<S: Slot> Slots<S> {
             }
             open.truncate(left);
         }
-        for (row, id) in ids.iter_mut().enumerate() {
-            if *id != MISSING && !same(row, *id) {
-                *id = slots[self.seek(tags[row], |id| same(row, id))].id();
-            }
+        for row in keys.mismatches(ids) {
+            ids[row] = slots[self.seek(tags[row], |id| keys.same(row, id))].id();
         }
     }
 
-    /// Like [`Self::find`], but `add` stores each new key in `keys`, in order, and gives its id.
-    pub fn insert<K>(
-        &mut self,
-        tags: &[S],
-        ids: &mut Vec<u32>,
-        keys: &mut K,
-        same: impl Fn(&K, usize, u32) -> bool,
-        add: impl Fn(&mut K, usize) -> u32,
-    ) {
-        self.find(tags, ids, |row, id| same(keys, row, id));
+    /// Like [`Self::find`], but adds the keys that are new, in order.
+    pub fn insert(&mut self, tags: &[S], ids: &mut Vec<u32>, keys: &mut impl Keys) {
+        self.find(tags, ids, keys);
         for row in rows_where(ids, |id| id == MISSING) {
             let row = row as usize;
-            let at = self.seek(tags[row], |id| same(keys, row, id));
+            let at = self.seek(tags[row], |id| keys.same(row, id));
             if self.slots[at] != S::default() {
                 ids[row] = self.slots[at].id();
                 continue;
             }
-            ids[row] = add(keys, row);
+            ids[row] = keys.add(row);
             self.slots[at] = tags[row].with_id(ids[row]);
             self.used += 1;
             if 2 * self.used > self.slots.len() {
@@ -177,4 +190,41 @@ pub(crate) fn rows_where(ids: &[u32], wanted: impl Fn(u32) -> bool) -> Vec<u32> 
     }
     rows.truncate(count);
     rows
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Numbers<'a> {
+        stored: Vec<u64>,
+        rows: &'a [u64],
+    }
+
+    impl Keys for Numbers<'_> {
+        fn same(&self, row: usize, id: u32) -> bool {
+            self.stored[id as usize] == self.rows[row]
+        }
+
+        fn mismatches(&self, ids: &[u32]) -> Vec<usize> {
+            (0..ids.len()).filter(|&row| ids[row] != MISSING && !self.same(row, ids[row])).collect()
+        }
+
+        fn add(&mut self, row: usize) -> u32 {
+            self.stored.push(self.rows[row]);
+            self.stored.len() as u32 - 1
+        }
+    }
+
+    #[test]
+    fn keys_that_share_a_tag_stay_apart() {
+        let rows: Vec<u64> = (0..100).collect();
+        let tags: Vec<u64> = rows.iter().map(|key| (key % 3) << ID_BITS).collect();
+        let (mut slots, mut ids, mut keys) = (Slots::new(), Vec::new(), Numbers { stored: Vec::new(), rows: &rows });
+        slots.insert(&tags[..60], &mut ids, &mut keys);
+        slots.find(&tags, &mut ids, &keys);
+        assert_eq!(ids, Vec::from_iter((0..60).chain([MISSING; 40])));
+        slots.insert(&tags, &mut ids, &mut keys);
+        assert_eq!(ids, Vec::from_iter(0..100));
+    }
 }

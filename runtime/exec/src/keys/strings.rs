@@ -9,7 +9,7 @@ use arrow::compute::take;
 use arrow::datatypes::Int32Type;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::slots::{Slots, UNKNOWN, rows_where};
+use super::slots::{Keys, MISSING, Slots, UNKNOWN, rows_where};
 use crate::Result;
 use crate::batch::{INLINE_BYTES, as_views};
 use crate::vector::fill;
@@ -103,12 +103,10 @@ impl Strings {
         if let Some(nulls) = array.nulls() {
             (!nulls.inner()).set_indices().for_each(|row| tags[row] = NULL);
         }
-        let same = |stored: &Stored, row: usize, id| tags[row] & KIND != LONG || stored.long(id) == array.value(row);
-        let add = |stored: &mut Stored, row| stored.add(array, row);
+        let mut keys = Candidates { stored, array, tags, any_long };
         match mode {
-            Mode::Insert if any_long => slots.insert(tags, ids, stored, same, add),
-            Mode::Insert => slots.insert(tags, ids, stored, |_, _, _| true, add),
-            Mode::Find => slots.find(tags, ids, |row, id| same(stored, row, id)),
+            Mode::Insert => slots.insert(tags, ids, &mut keys),
+            Mode::Find => slots.find(tags, ids, &keys),
         }
     }
 
@@ -124,7 +122,45 @@ impl Strings {
     }
 }
 
+struct Candidates<'a> {
+    stored: &'a mut Stored,
+    array: &'a BinaryViewArray,
+    tags: &'a [u128],
+    any_long: bool,
+}
+
+impl Keys for Candidates<'_> {
+    #[inline]
+    fn same(&self, row: usize, id: u32) -> bool {
+        self.tags[row] & KIND != LONG || self.stored.long(id) == self.array.value(row)
+    }
+
+    fn mismatches(&self, ids: &[u32]) -> Vec<usize> {
+        /// Few enough for their strings to stay in the first-level cache.
+        const ROWS_AT_ONCE: usize = 128;
+        let rows = (0..ids.len() * usize::from(self.any_long))
+            .filter(|&row| ids[row] != MISSING && self.tags[row] & KIND == LONG);
+        let (rows, mut strings, mut wrong): (Vec<usize>, _, _) = (rows.collect(), Vec::new(), Vec::new());
+        for rows in rows.chunks(ROWS_AT_ONCE) {
+            // Comparing waits for each cache miss in turn, and touching them first does not.
+            strings.clear();
+            strings.extend(rows.iter().map(|&row| self.stored.long(ids[row])));
+            std::hint::black_box(strings.iter().fold(0, |sum, bytes| sum ^ bytes[0] ^ bytes[bytes.len() - 1]));
+            wrong.extend(
+                rows.iter().zip(&strings).filter(|(row, bytes)| **bytes != self.array.value(**row)).map(|(row, _)| row),
+            );
+        }
+        wrong
+    }
+
+    #[inline]
+    fn add(&mut self, row: usize) -> u32 {
+        self.stored.add(self.array, row)
+    }
+}
+
 impl Stored {
+    #[inline]
     fn long(&self, id: u32) -> &[u8] {
         let view = ByteView::from(self.views[id as usize]);
         &self.blocks[view.buffer_index as usize][view.offset as usize..][..view.length as usize]

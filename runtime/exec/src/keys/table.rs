@@ -7,7 +7,7 @@ use super::codec::Codec;
 use super::hash::fold;
 use super::lanes::Lane;
 use super::layout::{Layout, Words};
-use super::slots::{MISSING, Slots, rows_where, tag_bits};
+use super::slots::{Keys, MISSING, Slots, rows_where, tag_bits};
 use super::strings::{Mode, Strings};
 use crate::vector::fill;
 use crate::{Batch, Result};
@@ -127,14 +127,8 @@ impl KeyTable {
                 }
             }
             Index::Hashed(slots) => {
-                let add = |keys: &mut Words, row: usize| {
-                    keys.iter_mut().zip(&*packed).for_each(|(stored, word)| stored.push(word[row]));
-                    keys[0].len() as u32 - 1
-                };
-                match tag(&self.layout, packed, 0..rows, tags) {
-                    Tags::AreKeys => slots.insert(tags, ids, keys, |_, _, _| true, add),
-                    Tags::AreHashes => slots.insert(tags, ids, keys, |keys, row, id| same(keys, id, packed, row), add),
-                }
+                let tags_are_keys = tag(&self.layout, packed, 0..rows, tags);
+                slots.insert(tags, ids, &mut Candidates { keys, packed, tags_are_keys });
             }
         }
         Ok(())
@@ -150,10 +144,10 @@ impl KeyTable {
         let Self { keys, packed, tags, .. } = self;
         match &self.index {
             Index::Array(places) => look_up(places, &packed[0], ids),
-            Index::Hashed(slots) => match tag(&self.layout, packed, 0..rows, tags) {
-                Tags::AreKeys => slots.find(tags, ids, |_, _| true),
-                Tags::AreHashes => slots.find(tags, ids, |row, id| same(keys, id, packed, row)),
-            },
+            Index::Hashed(slots) => {
+                let tags_are_keys = tag(&self.layout, packed, 0..rows, tags);
+                slots.find(tags, ids, &Candidates { keys, packed, tags_are_keys });
+            }
         }
         if !all_inside {
             self.layout.mark_outside(&lanes, ids);
@@ -175,11 +169,11 @@ impl KeyTable {
             self.index = Index::Array(places);
             return;
         }
-        let (mut slots, mut ids) = (Slots::new(), Vec::new());
+        let mut slots = Slots::new();
         slots.reserve(self.expected.max(count));
         for start in (0..count).step_by(REINDEX_ROWS) {
             tag(&self.layout, &self.keys, start..count.min(start + REINDEX_ROWS), &mut self.tags);
-            slots.insert(&self.tags, &mut ids, &mut (), |(), _, _| false, |(), row| (start + row) as u32);
+            slots.extend(&self.tags, start as u32);
         }
         self.index = Index::Hashed(slots);
     }
@@ -206,17 +200,13 @@ fn look_up(places: &[u32], words: &[u64], ids: &mut Vec<u32>) {
     fill(ids, words.iter().map(move |&word| places[word as usize & mask].wrapping_sub(1)));
 }
 
-enum Tags {
-    AreKeys,
-    AreHashes,
-}
-
-fn tag(layout: &Layout, words: &Words, rows: std::ops::Range<usize>, tags: &mut Vec<u64>) -> Tags {
+/// Returns whether the tags are the whole keys, and not just their hashes.
+fn tag(layout: &Layout, words: &Words, rows: std::ops::Range<usize>, tags: &mut Vec<u64>) -> bool {
     const SHIFT: u32 = 64 - tag_bits::<u64>();
     tags.clear();
     if layout.bits() <= tag_bits::<u64>() {
         tags.extend(words[0][rows].iter().map(|word| word << SHIFT));
-        return Tags::AreKeys;
+        return true;
     }
     tags.resize(rows.len(), 0);
     for word in words {
@@ -225,12 +215,38 @@ fn tag(layout: &Layout, words: &Words, rows: std::ops::Range<usize>, tags: &mut 
             .for_each(|(tag, word)| *tag = fold(*tag ^ word, 0x2d35_8dcc_aa6c_78a5));
     }
     tags.iter_mut().for_each(|tag| *tag <<= SHIFT);
-    Tags::AreHashes
+    false
 }
 
-#[inline]
-fn same(keys: &Words, id: u32, packed: &Words, row: usize) -> bool {
-    keys.iter().zip(packed).all(|(stored, word)| stored[id as usize] == word[row])
+struct Candidates<'a> {
+    keys: &'a mut Words,
+    packed: &'a Words,
+    tags_are_keys: bool,
+}
+
+impl Keys for Candidates<'_> {
+    #[inline]
+    fn same(&self, row: usize, id: u32) -> bool {
+        self.tags_are_keys || self.keys.iter().zip(self.packed).all(|(stored, word)| stored[id as usize] == word[row])
+    }
+
+    fn mismatches(&self, ids: &[u32]) -> Vec<usize> {
+        let Some(last) = self.keys[0].len().checked_sub(1).filter(|_| !self.tags_are_keys) else { return Vec::new() };
+        let any_differs = self.keys.iter().zip(self.packed).any(|(stored, words)| {
+            let stored = &stored[..=last];
+            let differs = |(&id, word): (&u32, &u64)| (stored[last.min(id as usize)] != *word) & (id != MISSING);
+            ids.iter().zip(words).fold(false, |any, row| any | differs(row))
+        });
+        (0..ids.len() * usize::from(any_differs))
+            .filter(|&row| ids[row] != MISSING && !self.same(row, ids[row]))
+            .collect()
+    }
+
+    #[inline]
+    fn add(&mut self, row: usize) -> u32 {
+        self.keys.iter_mut().zip(self.packed).for_each(|(stored, word)| stored.push(word[row]));
+        self.keys[0].len() as u32 - 1
+    }
 }
 
 #[cfg(test)]
