@@ -246,3 +246,12 @@ fn it_is_an_object_store() {
     assert_eq!(Runtime::new().unwrap().block_on(checks).unwrap(), [(at("a/b/two"), 8)]);
     store.run(Command::Remove { paths: vec![path("/a")], recursive: true }).unwrap();
 }
+
+#[test]
+fn a_caller_of_another_version_is_refused_with_both_versions() {
+    let mut call = net::Peers::new(ADMIN).unwrap().request(());
+    assert_eq!(net::bearer(call.metadata()).unwrap(), ADMIN);
+    call.metadata_mut().insert("mapfold-version", "99.0.0".parse().unwrap());
+    let refusal = net::bearer(call.metadata()).unwrap_err();
+    assert!(refusal.message().contains(concat!(env!("CARGO_PKG_VERSION"), " and this is 99.0.0")), "{refusal}");
+}

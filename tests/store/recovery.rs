@@ -1,5 +1,6 @@
 //! Queries on a cluster whose workers and task processes are killed, frozen, added and drained.
 
+use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::Signal;
@@ -215,4 +216,16 @@ fn a_restarted_master_gets_its_workers_back() {
     site.restart("master", 1);
     assert_eq!(site.sql("SELECT count(*), max(n) FROM t"), format!("{ROWS},{}", ROWS - 1));
     site.await_workers(3);
+}
+
+#[test]
+fn a_result_that_is_being_read_outlives_a_worker() {
+    let mut site = with_table("");
+    let mut client = site.script("SELECT n, repeat('x', 100) || k FROM t").stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(client.stdout.take().unwrap()).lines().skip(1);
+    let first = lines.next();
+    (1..=2).for_each(|number| site.kill("worker", number));
+    let numbers =
+        first.into_iter().chain(lines).map(|line| line.unwrap().split(',').next().unwrap().parse::<u64>().unwrap());
+    assert!(numbers.eq(0..ROWS) && client.wait().unwrap().success());
 }

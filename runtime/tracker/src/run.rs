@@ -185,7 +185,7 @@ impl Run {
     pub fn choose(&mut self, now: Tick, workers: &Workers, blacklist: &[WorkerId], settings: &Settings) -> Choice {
         let tasks = &self.tasks;
         while let Some(worker) = self.hopeful.pop_front() {
-            let Some(queue) = self.local.get_mut(&worker).filter(|_| workers.rank(worker).is_some()) else { continue };
+            let Some(queue) = workers.rank(worker).and_then(|_| self.local.get_mut(&worker)) else { continue };
             let suited =
                 candidates(queue, tasks).find(|&index| tasks[index as usize].suits(worker, blacklist, workers));
             if let Some(index) = suited {

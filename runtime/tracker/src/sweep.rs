@@ -54,12 +54,16 @@ impl JobTracker {
 
     fn kill_hung_attempts<E>(&mut self, commands: &mut Vec<Command<E>>) {
         let limit = seconds(self.settings.hung_task_seconds);
+        if self.now < self.stillest + limit {
+            return;
+        }
         let reports = |worker| self.workers.get(worker).is_some_and(|worker| worker.heard.is_some());
         let hung = self.attempts().filter(|(.., attempt)| attempt.moved + limit <= self.now && reports(attempt.worker));
         for (id, worker) in hung.map(|(id, _, attempt)| (id, attempt.worker)).collect::<Vec<_>>() {
             self.kill(id, worker, KillReason::Hung, commands);
             self.count_failure(id.task, worker, Cause::Hung(limit), commands);
         }
+        self.stillest = self.attempts().map(|(.., attempt)| attempt.moved).fold(self.now, Ord::min);
     }
 
     /// Takes the newest attempts, which have the least work to lose.

@@ -19,6 +19,8 @@ pub struct JobTracker {
     pub(crate) jobs: BTreeMap<JobId, Job>,
     pub(crate) now: Tick,
     pub(crate) next_sweep: Tick,
+    /// Every attempt has moved since, which spares most sweeps the search for hung ones.
+    pub(crate) stillest: Tick,
     /// The last time at which some worker was seen to take tasks.
     pub(crate) had_workers: Tick,
     /// When the first wait for a near slot ends.
@@ -34,6 +36,7 @@ impl Default for JobTracker {
             jobs: BTreeMap::new(),
             now: Tick::ZERO,
             next_sweep: Tick::ZERO,
+            stillest: Tick::ZERO,
             had_workers: Tick::ZERO,
             wait_ends: None,
         }
