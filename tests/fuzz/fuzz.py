@@ -87,7 +87,9 @@ def answers(
     while queries:
         script = views + "".join(f"\n{query};\n{END};" for query in queries[:QUERIES_PER_PROCESS])
         try:
-            done = subprocess.run(command, input=script.encode(), capture_output=True, env=environment, timeout=60)
+            done = subprocess.run(
+                command, check=False, input=script.encode(), capture_output=True, env=environment, timeout=60
+            )
             output, error = done.stdout, done.returncode and f"status {done.returncode}: {done.stderr.decode()[:300]}"
         except subprocess.TimeoutExpired as late:
             output, error = late.stdout or b"", "no answer in a minute"

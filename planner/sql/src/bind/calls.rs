@@ -134,6 +134,7 @@ impl Binder<'_> {
         let name = macros::SCALARS.synonym(name);
         match (name, args.len()) {
             (_, 0) if let Some(now) = self.clock(name)? => Ok(now),
+            ("random" | "rand" | "uuid", 0) => self.once_a_row(name, self.function(name, args)?),
             ("coalesce", 1..) => self.coalesce(args),
             ("if", 3) => self.choice(vec![self.boolean(args.remove(0))?], args),
             ("typeof", 1) => Ok(Typed::text(type_name(&first_type))),

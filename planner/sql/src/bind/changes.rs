@@ -117,7 +117,7 @@ impl Binder<'_> {
             let test = condition.map_or(Ok(lit(true)), |condition| binder.predicate(condition))?;
             binder.plain(&test, "WHERE")?;
             // The rows are read once to count them and once to change them.
-            if test.is_volatile() {
+            if binder.is_volatile(&test) {
                 return Err(SqlError::unsupported("random() in the condition of an UPDATE or DELETE"));
             }
             for (&place, (_, written)) in assigned.iter().zip(assignments) {

@@ -83,11 +83,23 @@ impl Binder<'_> {
         }))
     }
 
-    fn deferred(&mut self, rows: LogicalPlan, kind: Kind, data_type: &DataType) -> Expr {
-        let result = self.context.field("subquery", data_type);
+    fn deferred(&mut self, name: &str, rows: LogicalPlan, kind: Kind, data_type: &DataType) -> Expr {
+        let result = self.context.field(name, data_type);
         let expr = column(&result);
         self.subqueries.insert(result.name().clone(), Subquery { rows, kind, result });
         expr
+    }
+
+    /// Binding copies expressions, for an alias or a BETWEEN. A value that differs at each call
+    /// becomes a column, so that all its copies agree.
+    pub(super) fn once_a_row(&mut self, name: &str, value: Typed) -> Result<Typed> {
+        let rows = nodes::project(nodes::one_row(), vec![(value.expr, self.context.field(name, &value.data_type))])?;
+        Ok(Typed::new(self.deferred(name, rows, Kind::Value, &value.data_type), value.data_type))
+    }
+
+    pub(super) fn is_volatile(&self, expr: &Expr) -> bool {
+        let differs = |subquery: &Subquery| nodes::any(&subquery.rows, |node| nodes::any_expr(node, Expr::is_volatile));
+        exprs::reads(expr, |name| self.subqueries.get(name).is_some_and(differs))
     }
 
     pub(super) fn scalar_subquery(&mut self, query: &ast::Query) -> Result<Typed> {
@@ -120,7 +132,7 @@ impl Binder<'_> {
         let expr = if nodes::stands_alone(&rows) {
             self.standalone(rows)?
         } else {
-            self.deferred(rows, Kind::Value, &data_type)
+            self.deferred("subquery", rows, Kind::Value, &data_type)
         };
         Ok(Typed::new(expr, data_type))
     }
@@ -128,7 +140,7 @@ impl Binder<'_> {
     pub(super) fn exists(&mut self, query: &ast::Query) -> Result<Expr> {
         let rows = self.context.refreshed(bare(self.query(query)?.plan))?;
         if !nodes::stands_alone(&rows) {
-            return Ok(self.deferred(rows, Kind::Exists, &DataType::Boolean));
+            return Ok(self.deferred("subquery", rows, Kind::Exists, &DataType::Boolean));
         }
         let found = vec![(lit(true), self.context.field("found", &DataType::Boolean))];
         Ok(self.standalone(nodes::project(nodes::ordered(rows, Vec::new(), 0, Some(1)), found)?)?.is_not_null())
@@ -141,7 +153,7 @@ impl Binder<'_> {
         };
         let rows = self.context.refreshed(self.query(query)?.plan)?;
         let test = self.compare_rows(left, operator, fields(&rows).iter().map(Typed::column).collect())?;
-        Ok(self.deferred(rows, Kind::Any(test), &DataType::Boolean))
+        Ok(self.deferred("subquery", rows, Kind::Any(test), &DataType::Boolean))
     }
 
     /// The subquery that `expr` stands for, if the plan does not have its result yet.
@@ -279,8 +291,7 @@ impl Binder<'_> {
     /// `x IN (uncorrelated)` is a filter on the table that has `x`, so it goes below inner joins.
     fn semi_join(&self, plan: LogicalPlan, subquery: &Subquery) -> Result<LogicalPlan> {
         let (tests, read) = (subquery.tests(), subquery.outer_columns());
-        let sinks =
-            !read.is_empty() && !tests.iter().any(Expr::is_volatile) && nodes::free_columns(&subquery.rows).is_empty();
+        let sinks = !read.is_empty() && nodes::free_columns(&subquery.rows).is_empty();
         let holds = |plan: &LogicalPlan| sinks && read.iter().all(|name| has(plan, name));
         let passes = match &plan {
             LogicalPlan::Filter(filter) => holds(&filter.input) && matches!(*filter.input, LogicalPlan::Join(_)),

@@ -135,7 +135,7 @@ fn through_join(context: &Context, mut join: Join, tests: Vec<Expr>) -> Result<L
     // own to a side whose unmatched rows are dropped.
     let sides = [
         (&join.left, !matches!(kind, Right | Full), matches!(kind, Inner | Right | LeftSemi)),
-        (&join.right, matches!(kind, Inner | Right), !matches!(kind, Right | Full) && !join.null_aware),
+        (&join.right, matches!(kind, Inner | Right), !matches!(kind, Right | Full)),
     ];
     let mut moved = [Vec::new(), Vec::new()];
     for ((side, from_above, from_own), moved) in sides.into_iter().zip(&mut moved) {

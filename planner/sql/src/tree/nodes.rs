@@ -159,8 +159,7 @@ pub fn rejoin(old: &Join, left: LogicalPlan, right: LogicalPlan, tests: Vec<Expr
     Ok(LogicalPlan::Join(Join {
         on: old.on.clone(),
         null_equality: old.null_equality,
-        null_aware: old.null_aware,
-        null_aware_value_keys: old.null_aware_value_keys,
+
         ..join(left, right, old.join_type, tests, mark_of(old))?
     }))
 }
