@@ -26,6 +26,7 @@ pub(crate) struct RunningJob {
     schedule: Schedule,
     running: HashMap<RunId, Running>,
     started_runs: u32,
+    started_tasks: HashMap<StageId, u32>,
     /// The runs whose outputs are each stage's. A loop gives one run to several stages.
     runs: HashMap<StageId, Vec<Arc<RunId>>>,
     reports: HashMap<StageId, StageReport>,
@@ -60,6 +61,7 @@ impl RunningJob {
             schedule: Schedule::new(job, sizing, settings.task.clone()),
             running: HashMap::new(),
             started_runs: 0,
+            started_tasks: HashMap::new(),
             runs: HashMap::new(),
             reports: HashMap::new(),
             bad_records: Vec::new(),
@@ -133,7 +135,9 @@ impl RunningJob {
         if stage == self.schedule.job().result {
             outputs.clear();
         }
-        self.engine.coordinator().add_stage(self.id, run, Run { stage, tasks, inputs, outputs }, spec);
+        let started = self.started_tasks.entry(stage).or_default();
+        let earlier_tasks = std::mem::replace(started, *started + tasks.len() as u32);
+        self.engine.coordinator().add_stage(self.id, run, Run { stage, earlier_tasks, tasks, inputs, outputs }, spec);
         Ok(())
     }
 

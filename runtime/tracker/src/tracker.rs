@@ -120,11 +120,15 @@ impl JobTracker {
                 }
             }
             Event::PriorityChanged { job, priority } => {
-                _ = self.jobs.get_mut(&job).map(|job| job.spec.priority = priority);
+                if let Some(job) = self.jobs.get_mut(&job) {
+                    job.spec.priority = priority;
+                }
             }
             Event::OutputLost { producer, cause } => {
                 self.lose_output(producer, cause, commands);
-                self.jobs.get_mut(&producer.task.job).map(|job| job.want(producer.task));
+                if let Some(job) = self.jobs.get_mut(&producer.task.job) {
+                    job.want(producer.task);
+                }
             }
             Event::JobClosed(job) => self.end_job(job, None, commands),
             Event::AttemptEnded { attempt, worker, outcome } => self.end_attempt(attempt, worker, outcome, commands),

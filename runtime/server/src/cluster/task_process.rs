@@ -38,6 +38,8 @@ pub fn task_process() -> io::Result<()> {
     let ToChild::Begin(options) = receive()? else { return Err(io::Error::other("only a worker starts this command")) };
     // Short of memory, the kernel should take a task and not its worker. Not every system has this.
     std::fs::write("/proc/self/oom_score_adj", "1000").ok();
+    // It was started as /proc/self/exe, and would be listed as "exe".
+    std::fs::write("/proc/self/comm", "mapfold").ok();
     let ((errands, queued), current) = (channel(), Current::default());
     let running = current.clone();
     std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {

@@ -13,8 +13,9 @@ impl State {
         match command {
             Command::Launch { attempt, worker, locality, is_backup } => {
                 let (launch, (about, link)) = (self.launch(attempt), &self.workers[&worker]);
-                let stage = self.jobs[&attempt.task.job].runs[&attempt.task.run].stage;
-                self.history.begin_attempt(attempt, stage, (worker, about), (locality, is_backup), now);
+                let run = &self.jobs[&attempt.task.job].runs[&attempt.task.run];
+                let task = (run.stage, run.earlier_tasks + attempt.task.index);
+                self.history.begin_attempt(attempt, task, (worker, about), (locality, is_backup), now);
                 link.launch(launch);
             }
             Command::Kill { attempt, worker, reason } => {

@@ -61,6 +61,7 @@ pub(super) struct Totals {
 pub(super) struct AttemptRecord {
     pub id: AttemptId,
     pub stage: StageId,
+    pub task: u32,
     pub worker: (WorkerId, Option<String>),
     pub locality: Locality,
     pub is_backup: bool,
@@ -122,7 +123,7 @@ impl History {
     pub fn begin_attempt(
         &mut self,
         id: AttemptId,
-        stage: StageId,
+        (stage, task): (StageId, u32),
         on: (WorkerId, &Introduction),
         how: (Locality, bool),
         now: Tick,
@@ -139,6 +140,7 @@ impl History {
             AttemptRecord {
                 id,
                 stage,
+                task,
                 worker,
                 locality,
                 is_backup,

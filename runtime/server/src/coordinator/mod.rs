@@ -17,7 +17,8 @@ use mapfold_exec::{Counts, Output};
 use mapfold_job::{StageId, Task};
 use mapfold_storage::names::User;
 use mapfold_tracker::{
-    AttemptId, Event, Failure, JobId, JobSpec, JobTracker, Priority, RackId, RunId, StageSpec, Success, Tick, WorkerId,
+    AttemptId, Event, Failure, JobId, JobSpec, JobTracker, Priority, RackId, RunId, StageSpec, Standing, Success, Tick,
+    WorkerId,
 };
 
 pub(crate) use self::history::Ending;
@@ -81,6 +82,8 @@ pub(crate) enum News {
 /// One run of a stage.
 pub(crate) struct Run {
     pub stage: StageId,
+    /// How many of the stage's tasks came before these, in earlier waves or rounds.
+    pub earlier_tasks: u32,
     pub tasks: Vec<Payload>,
     /// For each stage that it reads, the runs whose outputs are that stage's.
     pub inputs: Vec<(StageId, Vec<RunId>)>,
@@ -195,7 +198,7 @@ impl Coordinator {
     fn tell_draining(&self, state: &mut State) {
         for seen in state.tracker.workers() {
             let draining = state.workers[&seen.worker].0.url.as_ref().is_some_and(|url| state.draining.contains(url));
-            if draining != (seen.standing == mapfold_tracker::Standing::Draining) {
+            if draining != (seen.standing == Standing::Draining) {
                 self.step(state, Event::WorkerDraining { worker: seen.worker, draining }, None);
             }
         }
@@ -206,10 +209,13 @@ impl Coordinator {
         self.lock().workers.iter().filter_map(|(id, (about, _))| Some((about.url.clone()?, id.0))).collect()
     }
 
-    /// All slots, and the least memory that a task may get, if there is a worker.
+    /// The slots to plan for, and the least memory that a task may get, if there is a worker. A
+    /// slow or draining worker's slots are left out, or each stage would wait for a backup.
     pub fn capacity(&self) -> Option<(usize, u64)> {
-        let each = |(about, _): &(Introduction, _)| (about.slots, about.task_bytes);
-        self.lock().workers.values().map(each).reduce(|a, b| (a.0 + b.0, a.1.min(b.1)))
+        let state = self.lock();
+        let task_bytes = state.workers.values().map(|(about, _)| about.task_bytes).min()?;
+        let ready = state.tracker.workers().into_iter().filter(|seen| seen.standing == Standing::Ready);
+        Some((ready.map(|seen| seen.slots).sum::<usize>().max(1), task_bytes))
     }
 
     pub fn attempt_ended(&self, attempt: AttemptId, worker: WorkerId, outcome: Result<Arc<Made>, Failure<Cause>>) {

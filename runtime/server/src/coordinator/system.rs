@@ -116,7 +116,7 @@ fn tasks(state: &State, is_open: impl Fn(JobId) -> bool, now: Tick) -> Option<Re
     Table::of(attempts)
         .count("job", |(attempt, _)| attempt.id.task.job.0)
         .count("stage", |(attempt, _)| attempt.stage.0 as u64 + 1)
-        .count("task", |(attempt, _)| attempt.id.task.index.into())
+        .count("task", |(attempt, _)| attempt.task.into())
         .count("attempt", |(attempt, _)| attempt.id.number.into())
         .text("state", |(attempt, _)| Some(attempt.state))
         .text("worker", |(attempt, _)| attempt.worker.1.as_ref())
