@@ -225,7 +225,10 @@ fn received(url: &str, reply: Result<Response<Frame>, Status>) -> Result<Frame> 
     reply.map(Response::into_inner).map_err(|status| match status.code() {
         Code::Unauthenticated => Error::BadToken,
         Code::FailedPrecondition => Error::Incompatible(status.message().into()),
-        Code::Unimplemented => Error::Incompatible(format!("{url} is another kind of server")),
+        Code::Unimplemented => Error::Incompatible(format!(
+            "{url} is not a cluster's master\n\
+             hint: for the files of a `mapfold serve`, leave out --connect and give its directory as --data-dir"
+        )),
         Code::OutOfRange => Error::Invalid(status.message().into()),
         _ => {
             let first: &dyn std::error::Error = &status;
