@@ -33,6 +33,13 @@ fn each_format_tells_null_from_empty_text() {
 }
 
 #[test]
+fn a_table_spells_an_interval_as_a_cast_does() {
+    let sql = "SELECT TIMESTAMP '2024-01-02 01:30:59' - TIMESTAMP '2024-01-01' AS span, NULL::INTERVAL AS gap";
+    let out = Sandbox::new().run(&["--format", "table", "-c", sql]).success();
+    assert!(out.contains("│ 1 day 01:30:59 │ NULL │"), "{out}");
+}
+
+#[test]
 fn an_empty_result_keeps_its_shape() {
     let sandbox = Sandbox::new();
     for (format, expected) in [("csv", "n\n"), ("json", "[]\n"), ("jsonl", ""), ("markdown", "| n |\n| ---: |\n")] {

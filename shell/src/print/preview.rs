@@ -2,12 +2,12 @@
 
 use std::collections::VecDeque;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::array::{Array, RecordBatch};
+use arrow::datatypes::{DataType, SchemaRef};
 use arrow::util::display::ArrayFormatter;
 use mapfold_files::TEXT_FORMAT;
 
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 
 pub struct Row {
     /// Its place in the result, from 0.
@@ -19,6 +19,11 @@ pub struct Row {
 pub fn rows_of(batch: &RecordBatch, first: u64) -> Result<Vec<Row>> {
     let mut rows: Vec<Row> = (first..).take(batch.num_rows()).map(|index| Row { index, cells: Vec::new() }).collect();
     for column in batch.columns() {
+        // People read `01:30:00`, as a cast to VARCHAR gives it, better than the files' `1 hours 30 mins`.
+        let intervals =
+            matches!(column.data_type(), DataType::Interval(_)).then(|| mapfold_functions::to_text(column, "UTC"));
+        let intervals = intervals.transpose().map_err(|error| Failure::new(error.to_string()))?;
+        let column = intervals.as_ref().map_or(column.as_ref(), |texts| texts as &dyn Array);
         let (formatter, nulls) = (ArrayFormatter::try_new(column, &TEXT_FORMAT)?, column.logical_nulls());
         for (index, row) in rows.iter_mut().enumerate() {
             let is_valid = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(index));

@@ -145,6 +145,44 @@ fn options_change_the_dialect() {
 }
 
 #[test]
+fn numbers_that_may_be_names_are_not_taken_for_values() {
+    let names = |content: &str, given: Pairs| {
+        let batch = read(&Folder::new().put("a.csv", content), given, None).unwrap();
+        batch.schema().fields().iter().map(|field| field.name().as_str()).collect::<Vec<_>>().join(",")
+    };
+    for content in ["land,2024,2022,2023\nNO,5,6,7\n", "# of seats,name\nfew,Al\nmany,Bo\n"] {
+        assert_eq!(names(content, &[]), content.lines().next().unwrap());
+    }
+    assert_eq!(names("Sales,,\nland,2023,2024\nNO,1,2\nSE,3,4\n", &[]), "land,2023,2024");
+    assert_eq!(names("name,city,\r\r\nAl,Oslo,x\r\r\nBo,Rome,y\r\r\n", &[]), "name,city,column2");
+    assert_eq!(names("# made by hand, in May\nname,city\nAl,Oslo\n", &[]), "name,city");
+    for content in ["Al,1950,2020\nBo,1931,1999\n", "Oslo,4,5\nRome,7,8\n", "a,1,2\nb,3,4.5\nc,5,6\n"] {
+        assert_eq!(names(content, &[]), "column0,column1,column2", "{content:?}");
+    }
+    for content in [
+        "city,1,2,3\nOslo,4,5,6\nRome,7,8,9\n",
+        "0,1,2\n5,3,8\n",
+        "land,2024\nNO,10\nSE,3\n",
+        "land,2023,2024\nNO,1950,2010\n",
+        "size,10,25,50\nA,1.5,2.5,3\n",
+    ] {
+        assert_refused("a.csv", content, &[], &["line 1", "names of columns", "option header"]);
+        assert_eq!(names(content, &[("header", "true")]), content.lines().next().unwrap());
+        assert!(names(content, &[("header", "false")]).starts_with("column0,"));
+    }
+}
+
+#[test]
+fn the_delimiter_bears_on_what_a_mark_in_a_number_means() {
+    let thousands = "a;b\nx;1.234\ny;980\n";
+    assert_refused("a.csv", thousands, &[], &["column b", "decimals or thousands", "decimal_separator"]);
+    assert_eq!(shown("a.csv", thousands, &[("decimal_separator", ",")]), "a:Text b:Int64\nx|1234\ny|980");
+    assert_eq!(shown("a.csv", "a;b\n0.5;1.234\n", &[]), "a:Float64 b:Float64\n0.5|1.234");
+    assert_eq!(shown("a.csv", "a,b\nx,1.234\n", &[]), "a:Text b:Float64\nx|1.234");
+    assert_eq!(shown("a.csv", "a,b\n\"1,20\",1.5\n", &[]), "a:Text b:Float64\n1,20|1.5");
+}
+
+#[test]
 fn malformed_files_are_refused_with_their_line() {
     assert_refused("a.csv", "a,b\r\n1,2\r\n3\r\n", &[], &["line 3", "1 field,", "null_padding"]);
     assert_refused("a.csv", "a,b\n1,2\n3,4\n5,6\n7,8,9\n", &[], &["line 5", "3 fields"]);

@@ -21,6 +21,8 @@ const BY_POINT: u8 = POINT | POINT_WHOLE;
 const BY_COMMA: u8 = COMMA | COMMA_WHOLE;
 const DATE: u8 = DAY_FIRST | MONTH_FIRST;
 
+pub(crate) const DECIMAL_HINT: &str = "say what marks decimals with the option decimal_separator: ',' or '.'";
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Evidence {
     ruled_out: u8,
@@ -45,8 +47,8 @@ impl Conventions {
     pub fn shown_by<'a>(mut self, columns: impl Iterator<Item = &'a Evidence> + Clone) -> Self {
         let shows =
             |shown: &dyn Fn(&Evidence) -> bool| columns.clone().any(|column| column.has_values && shown(column));
-        let point = shows(&|column| column.fits(BY_POINT) && !column.fits(BY_COMMA));
-        let comma = shows(&|column| column.fits(BY_COMMA) && !column.fits(BY_POINT) && column.telling.is_some());
+        let point = shows(&Evidence::shows_point);
+        let comma = shows(&Evidence::shows_comma);
         if point != comma {
             self.decimal_comma.get_or_insert(comma);
         }
@@ -80,6 +82,19 @@ impl Evidence {
 
     pub fn is_blank(&self) -> bool {
         !self.has_values && !self.has_missing_words
+    }
+
+    pub fn shows_point(&self) -> bool {
+        self.fits(BY_POINT) && !self.fits(BY_COMMA)
+    }
+
+    pub fn shows_comma(&self) -> bool {
+        self.fits(BY_COMMA) && !self.fits(BY_POINT) && self.telling.is_some()
+    }
+
+    /// Whether it has points, and each is like that of `1.234`.
+    pub fn has_doubtful_points(&self) -> bool {
+        self.fits(POINT) && !self.fits(POINT_WHOLE) && self.fits(COMMA_WHOLE)
     }
 
     /// Whether the first `length` bytes of `text` are a number that would tell nothing new.
@@ -235,7 +250,7 @@ impl Evidence {
             (true, true, Some(value)) if settled.is_none() => {
                 return Err(Ambiguity {
                     what: format!("the comma in {} can mark decimals or thousands", excerpt(value)),
-                    hint: "say what marks decimals with the option decimal_separator: ',' or '.'",
+                    hint: DECIMAL_HINT,
                 });
             }
             (true, true, _) => Some(settled == Some(true)),

@@ -12,7 +12,7 @@ use arrow::datatypes::*;
 use chrono::{DateTime, NaiveTime, Timelike, Utc};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use evidence::{Conventions, Evidence};
+pub(crate) use evidence::{Conventions, DECIMAL_HINT, Evidence};
 pub(crate) use moments::Dates;
 
 /// How one column of one file spells its values.

@@ -4,6 +4,7 @@ use arrow_schema::Field;
 
 use super::CsvOptions;
 use super::block::{Block, Line};
+use super::labels::{self, Numbers};
 use super::quotes::Dialect;
 use crate::Result;
 use crate::formats::cells::{Dates, Evidence};
@@ -27,6 +28,8 @@ pub(super) struct Head {
     pub is_padded: bool,
     /// A number or date in the row is in quotes, unlike the value below it.
     is_marked_as_names: bool,
+    /// The next few rows.
+    following: Vec<Vec<String>>,
 }
 
 struct Row {
@@ -41,6 +44,10 @@ struct Row {
 impl Row {
     fn filled(&self) -> usize {
         self.cells.iter().filter(|cell| !cell.is_empty()).count()
+    }
+
+    fn years(&self) -> usize {
+        self.cells.iter().filter(|cell| is_year(cell)).count()
     }
 
     fn has_typed_cell(&self) -> bool {
@@ -95,6 +102,7 @@ impl Head {
                 next: start,
                 is_padded: false,
                 is_marked_as_names: false,
+                following: Vec::new(),
             });
         }
         let is_padded = rows[title_rows..].iter().all(|row| row.is_padded);
@@ -106,16 +114,17 @@ impl Head {
         };
         let is_marked_as_names =
             (0..top.cells.len()).any(|place| is_marked(place) && !top.cells[place].contains(char::from(delimiter)));
+        let following = rows.drain(title_rows + 1..).map(|row| row.cells).collect();
         let Row { cells, offset, next, .. } = rows.swap_remove(title_rows);
         // Without a header, blank rows at the top are rows like any other.
         let offset = if title_rows == 0 { start } else { offset };
-        Ok(Self { dialect, cells, offset, next, is_padded, is_marked_as_names })
+        Ok(Self { dialect, cells, offset, next, is_padded, is_marked_as_names, following })
     }
 
-    /// Whether the first row holds names, given what the rows below it hold.
-    pub fn is_header(&self, below: &[Evidence], declared: Option<&[Field]>, dates: &Dates) -> bool {
+    /// Whether the first row holds names, given what the rows below it hold. `None` if it may or may not.
+    pub fn is_header(&self, below: &[Evidence], declared: Option<&[Field]>, dates: &Dates) -> Option<bool> {
         if self.is_marked_as_names || self.names_any(declared.unwrap_or_default()) {
-            return true;
+            return Some(true);
         }
         let fits = |cell: &String, column: &Evidence| {
             let mut both = column.clone();
@@ -127,14 +136,17 @@ impl Head {
         if typed.is_empty() {
             let is_alone = below.iter().all(Evidence::is_blank);
             let is_data = |cell: &String| is_typed(cell) && !is_year(cell);
-            return declared.is_none() && !(is_alone && self.cells.iter().any(is_data));
+            return Some(declared.is_none() && !(is_alone && self.cells.iter().any(is_data)));
         }
-        // As in `country,2022,2023`.
-        let names_years =
-            typed.len() > 1 && typed.iter().all(|(cell, _)| is_year(cell)) && typed.is_sorted_by(|a, b| a.0 < b.0);
-        names_years
-            || !typed.iter().all(|(cell, column)| fits(cell, column))
-            || !typed.iter().any(|(cell, _)| is_typed(cell))
+        if !typed.iter().all(|(cell, column)| fits(cell, column)) || !typed.iter().any(|(cell, _)| is_typed(cell)) {
+            return Some(true);
+        }
+        let following: Vec<Vec<&str>> = self.following.iter().map(|row| in_typed_columns(row, below)).collect();
+        match Numbers::of(&in_typed_columns(&self.cells, below), &following) {
+            Numbers::Names => Some(true),
+            Numbers::Values => Some(false),
+            Numbers::Either => None,
+        }
     }
 
     pub fn names_any(&self, fields: &[Field]) -> bool {
@@ -142,8 +154,12 @@ impl Head {
     }
 }
 
+fn in_typed_columns<'a>(row: &'a [String], columns: &[Evidence]) -> Vec<&'a str> {
+    row.iter().zip(columns).filter(|(_, column)| column.is_typed()).map(|(cell, _)| cell.as_str()).collect()
+}
+
 fn is_year(cell: &str) -> bool {
-    cell.parse().is_ok_and(|year: u16| (1900..2100).contains(&year))
+    cell.parse().is_ok_and(labels::is_year)
 }
 
 /// The delimiter of text that starts with `top`, if it shows one.
@@ -193,6 +209,10 @@ fn first_rows(text: &Text, dialect: Dialect, start: u64, options: &CsvOptions) -
             }
         }
     }
+    // Where a blank line follows every row, it sets none apart.
+    if rows.len() > 2 && rows[1..].iter().all(|row| row.follows_blank) {
+        rows.iter_mut().for_each(|row| row.follows_blank = false);
+    }
     Ok(rows)
 }
 
@@ -213,16 +233,22 @@ fn title_rows(rows: &[Row]) -> usize {
     };
     let filled = usual(Row::filled);
     let reach = usual(|row| row.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1));
+    let is_all_text = !rows.iter().any(Row::has_typed_cell);
     let is_title = |(index, row): &(usize, &Row)| {
         let is_set_apart = rows.get(index + 1).is_some_and(|next| next.follows_blank) && !row.cells[0].is_empty();
+        // As in `# of seats,name`, when only text follows and no other row is plainly the header.
+        let is_like_names = is_all_text && reach > 1 && row.filled() == reach && !row.is_padded;
         row.cells.len() < reach
             || row.filled() * 2 < filled
             || (row.filled() < filled && is_set_apart)
-            || row.cells[0].starts_with("# ")
+            || (row.cells[0].starts_with("# ") && !is_like_names)
     };
     let count = rows.iter().enumerate().take_while(is_title).count();
     let is_header = |header: &Row| match header.has_typed_cell() {
-        true => header.follows_blank && header.cells.iter().all(|cell| is_year(cell) || !is_typed(cell)),
+        true => {
+            (header.follows_blank || rows.get(count + 1).is_some_and(|next| header.years() > 1 && next.years() == 0))
+                && header.cells.iter().all(|cell| is_year(cell) || !is_typed(cell))
+        }
         false => {
             header.follows_blank
                 || rows[0].cells[0].starts_with('#')

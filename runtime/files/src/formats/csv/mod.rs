@@ -7,6 +7,7 @@
 
 mod block;
 mod head;
+mod labels;
 mod quotes;
 mod read;
 mod sample;
@@ -18,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use read::CsvDecoder;
 
-use super::cells::{Conventions, Dates, Evidence, Spelling};
+use super::cells::{Conventions, DECIMAL_HINT, Dates, Evidence, Spelling};
 use super::text::{Extent, Text, TextOptions};
 use super::{Part, Source};
 use crate::options::Options;
@@ -141,7 +142,14 @@ impl Sampled {
         let text = options.open(input)?;
         let head = Head::read(&text, options)?;
         let Sample { mut columns, rows, bytes, is_whole } = Sample::take(&text, &head, options, budget)?;
-        let has_header = options.header.unwrap_or_else(|| head.is_header(&columns, declared, &options.dates));
+        let has_header =
+            options.header.or_else(|| head.is_header(&columns, declared, &options.dates)).ok_or_else(|| {
+                text.error_at(
+                    head.offset,
+                    "the numbers in this row can be the names of columns or their first values".to_owned(),
+                )
+                .with_hint("say which with the option header: true or false")
+            })?;
         let mut names = head.cells.clone();
         // A delimiter at the end of each row starts no column.
         while names.len() > declared.map_or(1, <[Field]>::len)
@@ -215,6 +223,8 @@ pub(crate) fn decide(files: Vec<Sampled>, options: &CsvOptions, declared: Option
             // A quoted list such as "1,2" is too little reason to read 1.234 as thousands.
             conventions.decimal_comma = given.decimal_comma;
         }
+        let has_decimal_points = columns.iter().any(Evidence::shows_point);
+        let is_open = given.decimal_comma.is_none();
         let mut fields = Vec::new();
         for (name, column) in layout.names.iter().zip(&columns) {
             let declared_type =
@@ -224,6 +234,19 @@ pub(crate) fn decide(files: Vec<Sampled>, options: &CsvOptions, declared: Option
                 });
             let (data_type, spelling) = match declared_type.or(options.all_text.then_some(&DataType::Utf8View)) {
                 Some(DataType::Utf8View) => (DataType::Utf8View, Spelling::default()),
+                // Beside 1.5, a quoted "1,2" is a list.
+                None if is_open && layout.dialect.delimiter == b',' && has_decimal_points && column.shows_comma() => {
+                    (DataType::Utf8View, Spelling::default())
+                }
+                // Those who put `;` between fields mostly put points between thousands.
+                None if layout.dialect.delimiter == b';'
+                    && conventions.decimal_comma.is_none()
+                    && column.has_doubtful_points() =>
+                {
+                    let what =
+                        format!("{path}, column {name}: a point before three digits can mark decimals or thousands");
+                    return Err(Error::invalid(what).with_hint(DECIMAL_HINT));
+                }
                 _ => column.decide(&conventions).map_err(|ambiguity| {
                     Error::invalid(format!("{path}, column {name}: {}", ambiguity.what)).with_hint(ambiguity.hint)
                 })?,
