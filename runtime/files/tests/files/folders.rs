@@ -51,3 +51,15 @@ fn a_file_that_changes_under_a_query_is_refused() {
     folder.put("a.csv", "a\n1\n2\n");
     assert_says(whole(&dataset, u64::MAX).unwrap_err(), &["a.csv changed"]);
 }
+
+#[test]
+fn files_with_and_without_a_header_need_declared_columns() {
+    let folder = Folder::new();
+    for (name, content) in [("parts/1.csv", "a,b\n1,2\n"), ("parts/2.csv", "3,4\n5,6\n"), ("parts/3.csv", "")] {
+        folder.put(name, content);
+    }
+    let parts = folder.path("parts");
+    assert_says(read(&parts, &[], None).unwrap_err(), &["1.csv has a header", "2.csv has none", "declare"]);
+    let declared = schema(&[("a", DataType::Int64), ("b", DataType::Int64)]);
+    assert_eq!(show(&read(&parts, &[], Some(declared)).unwrap()), "a:Int64 b:Int64\n1|2\n3|4\n5|6");
+}

@@ -132,6 +132,7 @@ pub(crate) struct Layout {
 /// A file whose types wait on what the other files show.
 pub(crate) struct Sampled {
     path: String,
+    has_header: bool,
     layout: Layout,
     columns: Vec<Evidence>,
     extent: Extent,
@@ -184,6 +185,7 @@ impl Sampled {
         let rows = if is_whole { rows } else { text.estimated_length() * rows / bytes.max(1) };
         Ok(Self {
             path: text.path().to_owned(),
+            has_header,
             extent: text.extent(start, true, rows + u64::from(!has_header && !names.is_empty())),
             layout: Layout {
                 dialect: head.dialect,
@@ -206,13 +208,21 @@ pub(crate) struct CsvFile {
 
 /// Decides each file's types. What one file leaves open, the same column of another may settle.
 pub(crate) fn decide(files: Vec<Sampled>, options: &CsvOptions, declared: Option<&[Field]>) -> Result<Vec<CsvFile>> {
+    let first = |has_header| files.iter().find(|file| file.has_header == has_header && !file.layout.names.is_empty());
+    if let (None, Some(with), Some(without)) = (declared, first(true), first(false)) {
+        let what =
+            format!("{} has a header and {} has none, so their columns cannot be matched", with.path, without.path);
+        return Err(
+            Error::invalid(what).with_hint("declare the columns with CREATE EXTERNAL TABLE, or set the option header")
+        );
+    }
     let mut shared = std::collections::HashMap::<String, Evidence>::new();
     for file in &files {
         for (name, column) in file.layout.names.iter().zip(&file.columns) {
             shared.entry(name.to_lowercase()).or_default().merge(column);
         }
     }
-    let decide_file = |Sampled { path, mut layout, columns, extent }| {
+    let decide_file = |Sampled { path, mut layout, columns, extent, .. }| {
         let widest = |(name, own): (&String, &'_ Evidence)| {
             Some(&shared[&name.to_lowercase()]).filter(|all| !all.is_text()).unwrap_or(own).clone()
         };
