@@ -50,7 +50,7 @@ mod tests {
             let date = NaiveDate::from_epoch_days(day).unwrap();
             let (year, month, day_of_month) = civil(day.into());
             assert_eq!((year, month, day_of_month), (date.year().into(), date.month0().into(), date.day0().into()));
-            assert_eq!(first_day(year * 12 + month) + day_of_month, day.into());
+            assert_eq!(first_day(year * 12 + month) + day_of_month, i64::from(day));
             assert_eq!(months_later(day.into(), 13), Some((date + Months::new(13)).to_epoch_days().into()));
         }
     }
