@@ -47,6 +47,14 @@ impl Connection {
         })
     }
 
+    /// The session's, which is the one that its instants are labelled with.
+    pub fn time_zone(&mut self) -> Result<std::sync::Arc<str>> {
+        match self.columns("(SELECT now())")?.field(0).data_type() {
+            arrow::datatypes::DataType::Timestamp(_, Some(zone)) => Ok(zone.clone()),
+            _ => Err(Failure::new("the server does not tell its time zone")),
+        }
+    }
+
     /// The columns of a table or a file, which `source` names in SQL.
     pub fn columns(&mut self, source: &str) -> Result<SchemaRef> {
         match self.execute(&format!("SELECT * FROM {source} LIMIT 0"))? {

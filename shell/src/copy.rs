@@ -112,6 +112,7 @@ impl Shell {
             batch_rows: BATCH_ROWS,
             batch_bytes: BATCH_BYTES,
             bad_records: None,
+            time_zone: self.connection.time_zone()?,
         };
         let read =
             |split| files.read(&reader, split, &request).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));

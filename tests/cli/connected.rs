@@ -87,6 +87,13 @@ SELECT 1,
 }
 
 #[test]
+fn a_server_names_itself_as_the_leading_master() {
+    let server = Server::start();
+    let urls = server.visitor().sql("SELECT starts_with(url, 'grpc://') AS ok FROM system.masters WHERE leader");
+    assert_eq!(urls, "ok\ntrue\n");
+}
+
+#[test]
 fn a_load_that_fails_adds_no_rows() {
     let server = Server::start();
     for sandbox in [Sandbox::new(), server.visitor()] {

@@ -52,3 +52,23 @@ fn false_statistics_do_not_change_a_group_by() {
         format!("k,n\n{expected}")
     );
 }
+
+#[test]
+fn a_time_without_an_offset_is_in_the_sessions_zone_in_every_format() {
+    let sandbox = Sandbox::new();
+    // A plain time, one that the change of clocks skips, and one that it repeats.
+    let times = "SELECT unnest(['2024-01-01 10:00:00', '2024-03-31 02:30:00', '2024-10-27 02:30:00']) AS t";
+    let in_oslo = |sql: &str| sandbox.sql(&format!("SET timezone = 'Europe/Oslo'; {sql}"));
+    let expected = "s\n1704099600\n1711848600\n1729992600\n";
+    let seconds = "SELECT epoch(t::TIMESTAMPTZ)::BIGINT AS s FROM";
+    assert_eq!(in_oslo(&format!("{seconds} ({times})")), expected);
+    for name in ["z.csv", "z.jsonl", "z.xlsx"] {
+        let table = format!("CREATE OR REPLACE EXTERNAL TABLE z(t TIMESTAMPTZ) LOCATION '{name}'");
+        assert_eq!(in_oslo(&format!("COPY ({times}) TO '{name}'; {table}; {seconds} z")), expected, "{name}");
+    }
+    let parquet = format!("COPY (SELECT t::TIMESTAMP AS t FROM ({times}) LIMIT 1) TO 'z.parquet'");
+    let table = "CREATE OR REPLACE EXTERNAL TABLE z(t TIMESTAMPTZ) LOCATION 'z.parquet'";
+    assert_eq!(in_oslo(&format!("{parquet}; {table}; {seconds} z")), "s\n1704099600\n");
+    let load = format!("CREATE TABLE y(t TIMESTAMPTZ);\n\\copy y FROM 'z.csv'\n{seconds} y");
+    assert_eq!(in_oslo(&load), expected);
+}

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch};
 use mapfold_server::Scatter;
 use parquet::file::properties::WriterProperties;
 use proptest::sample::subsequence;
@@ -128,6 +128,19 @@ fn a_decimal_average_is_not_cut_off() {
         let sql = "SELECT round(avg(CAST(least(i % 3, 1) AS DECIMAL(10, 2))), 8) FROM range(300) t(i) GROUP BY i % 2";
         assert_eq!(bench.lines(sql), ["0.66666667", "0.66666667"]);
     }
+}
+
+#[test]
+fn a_nan_of_either_sign_is_above_every_number() {
+    let mut bench = Bench::new(PLENTY, None);
+    let values = Float64Array::from(vec![-f64::NAN, f64::NAN, 1.0, f64::INFINITY, f64::NEG_INFINITY]);
+    let batch = RecordBatch::try_from_iter([("x", Arc::new(values) as ArrayRef)]).unwrap();
+    let file = format!("'{}'", bench.parquet("nan", &batch, WriterProperties::default()).display());
+    assert_eq!(bench.lines(&format!("SELECT count_if(x > 5), count_if(x < 0), median(x) FROM {file}")), ["3 1 inf"]);
+    let sums = format!(
+        "SELECT sum(x) > 5, max(w) > 5, bool_and(w > 5) FROM (SELECT x, sum(x) OVER (ORDER BY x ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING) w FROM {file} WHERE abs(x) = 'inf')"
+    );
+    assert_eq!(bench.lines(&sums), ["true true true"]);
 }
 
 #[test]

@@ -10,9 +10,10 @@ use arrow::array::{
 };
 use arrow::buffer::{BooleanBuffer, Buffer, OffsetBuffer};
 use arrow::compute::{CastOptions, FilterBuilder, cast_with_options, concat, take};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Float32Type, Float64Type, Schema, SchemaRef};
 
 use crate::Result;
+use crate::vector::vectorised;
 
 /// The longest string that lies wholly inside its 16-byte view.
 pub(crate) const INLINE_BYTES: u32 = 12;
@@ -73,6 +74,30 @@ impl Batch {
     pub(crate) fn concat(batches: &[Self]) -> Result<Self> {
         let columns = (0..batches[0].columns.len()).map(|index| concat_column(batches, index));
         Ok(Self { columns: columns.collect::<Result<_>>()?, rows: batches.iter().map(|batch| batch.rows).sum() })
+    }
+
+    /// Arrow's kernels put a NaN with its sign bit set, which files and sums can hold, below every
+    /// number. In SQL there is one NaN, and it is above them.
+    pub(crate) fn with_one_nan(mut self) -> Self {
+        macro_rules! mend {
+            ($column:ident, $arrow:ty, $native:ty) => {
+                if let Some(floats) = $column.as_primitive_opt::<$arrow>()
+                    && vectorised(
+                        #[inline(always)]
+                        || floats.values().iter().fold(false, |any, value| any | value.is_nan()),
+                    )
+                {
+                    *$column = Arc::new(
+                        floats.unary::<_, $arrow>(|value| if value.is_nan() { <$native>::NAN } else { value }),
+                    );
+                }
+            };
+        }
+        for column in &mut self.columns {
+            mend!(column, Float32Type, f32);
+            mend!(column, Float64Type, f64);
+        }
+        self
     }
 
     /// The next batches, up to the first that takes them past `bytes`.

@@ -124,6 +124,7 @@ pub struct Attempt {
 pub(crate) struct Context {
     pub attempt: Attempt,
     pub config: Arc<ConfigOptions>,
+    pub time_zone: Arc<str>,
     /// The memory of each part of the task that holds rows.
     pub share: usize,
     pub batch_rows: usize,
@@ -134,7 +135,7 @@ impl Context {
     pub fn new(attempt: Attempt, settings: &TaskSettings, share: usize) -> Self {
         let (config, batch_rows) = (mapfold_functions::config(&settings.time_zone), attempt.resources.batch_rows);
         let skipped = Arc::new(Skipped { limit: settings.max_bad_records, records: Mutex::default() });
-        Self { attempt, config, share, batch_rows, skipped }
+        Self { attempt, config, time_zone: settings.time_zone.as_str().into(), share, batch_rows, skipped }
     }
 
     pub fn check_cancelled(&self) -> Result<()> {

@@ -62,10 +62,17 @@ fn read_files(scan: &Scan, bounds: Vec<Bound>, context: &Context, emit: Emit) ->
     let (batch_rows, batch_bytes) = (context.batch_rows, context.batch_bytes());
     let skipped = Some(context.skipped.clone()).filter(|skipped| skipped.limit > 0);
     let bad_records = skipped.map(|skipped| Arc::new(move |record| skipped.accept(record)) as _);
-    let request = Request { columns: scan.columns.clone(), bounds, batch_rows, batch_bytes, bad_records };
+    let request = Request {
+        columns: scan.columns.clone(),
+        bounds,
+        batch_rows,
+        batch_bytes,
+        bad_records,
+        time_zone: context.time_zone.clone(),
+    };
     for split in &scan.splits {
         for batch in context.attempt.resources.files.read(&scan.reader, split, &request)? {
-            emit(batch?.into())?;
+            emit(Batch::from(batch?).with_one_nan())?;
         }
     }
     Ok(())

@@ -21,6 +21,8 @@ pub struct Request {
     /// Offered each CSV row that has the wrong width or a wanted value that does not fit its
     /// type, and each such or malformed line of JSON Lines.
     pub bad_records: Option<BadRecords>,
+    /// Where a time without an offset is, if its column is one of instants.
+    pub time_zone: Arc<str>,
 }
 
 /// Batches with the requested columns, none of them empty.
@@ -32,7 +34,7 @@ pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 impl Files {
     pub fn read(&self, reader: &Reader, split: &Split, request: &Request) -> Result<Batches> {
-        let path = &split.file.path;
+        let (path, zone) = (&split.file.path, &request.time_zone);
         let field = |column: usize| reader.schema.fields()[column].clone();
         let in_folder = |column: usize| reader.folder_columns.contains(&column);
         let mut wanted = Wanted {
@@ -47,7 +49,7 @@ impl Files {
                 wanted.bounds.push((field(bound.column), bound.clone()));
                 continue;
             }
-            let value = folder_value(path, &field(bound.column))?;
+            let value = folder_value(path, &field(bound.column), zone)?;
             if value.is_null(0) || bound.excludes(&value, &value, false) {
                 return Ok(Box::new(std::iter::empty()));
             }
@@ -56,11 +58,11 @@ impl Files {
         for &column in &request.columns {
             let field = field(column);
             origins.push(if in_folder(column) {
-                Origin::Folder(folder_value(path, &field)?)
-            } else if let Some(index) = wanted.fields.iter().position(|other| Arc::ptr_eq(other, &field)) {
+                Origin::Folder(folder_value(path, &field, zone)?)
+            } else if let Some(index) = wanted.fields.iter().position(|other| other.name() == field.name()) {
                 Origin::File(index)
             } else {
-                wanted.fields.push(field);
+                wanted.fields.push(field_in_zone(&field, zone));
                 Origin::File(wanted.fields.len() - 1)
             });
         }
@@ -68,6 +70,7 @@ impl Files {
         Ok(Box::new(Scan {
             decoder: Some(contain(path, || reader.settings.decoder(self, split, wanted))?),
             path: path.clone(),
+            zone: zone.clone(),
             origins,
             schema: Arc::new(Schema::new(fields.clone())),
             fields,
@@ -75,19 +78,34 @@ impl Files {
     }
 }
 
-fn folder_value(path: &str, field: &Field) -> Result<ArrayRef> {
-    let text = StringViewArray::from(vec![folders::value(path, field.name())]);
-    convert(Arc::new(text), field.data_type()).map_err(|error| mismatch(path, field, &error))
+fn field_in_zone(field: &FieldRef, zone: &Arc<str>) -> FieldRef {
+    Arc::new(field.as_ref().clone().with_data_type(in_zone(field.data_type(), zone)))
 }
 
-fn convert(array: ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+/// The same type with its instants labelled with `zone`, in which local times are then read.
+fn in_zone(of: &DataType, zone: &Arc<str>) -> DataType {
+    match of {
+        DataType::Timestamp(unit, Some(_)) => DataType::Timestamp(*unit, Some(zone.clone())),
+        DataType::List(item) => DataType::List(field_in_zone(item, zone)),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| field_in_zone(field, zone)).collect()),
+        other => other.clone(),
+    }
+}
+
+fn folder_value(path: &str, field: &Field, zone: &Arc<str>) -> Result<ArrayRef> {
+    let text = StringViewArray::from(vec![folders::value(path, field.name())]);
+    convert(Arc::new(text), field.data_type(), zone).map_err(|error| mismatch(path, field, &error))
+}
+
+fn convert(array: ArrayRef, to: &DataType, zone: &Arc<str>) -> Result<ArrayRef, ArrowError> {
     if array.data_type() == to {
         return Ok(array);
     }
     if let Some(intervals) = crate::formats::parquet::intervals::restore(&array, to) {
         return Ok(intervals);
     }
-    cast_with_options(&array, to, &CastOptions { safe: false, ..CastOptions::default() })
+    let options = CastOptions { safe: false, ..CastOptions::default() };
+    cast_with_options(&cast_with_options(&array, &in_zone(to, zone), &options)?, to, &options)
 }
 
 fn mismatch(path: &str, field: &Field, error: &ArrowError) -> Error {
@@ -103,6 +121,7 @@ struct Scan {
     /// Gone after the last batch or the first error.
     decoder: Option<Box<dyn Decoder>>,
     path: String,
+    zone: Arc<str>,
     origins: Vec<Origin>,
     fields: Vec<FieldRef>,
     /// That of the latest batch.
@@ -132,7 +151,7 @@ impl Scan {
                         DataType::Dictionary(_, values) if keeps_dictionaries && **values == *wanted => {
                             Ok(array.clone())
                         }
-                        _ => convert(array.clone(), wanted),
+                        _ => convert(array.clone(), wanted, &self.zone),
                     },
                 },
             }

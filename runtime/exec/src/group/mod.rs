@@ -151,7 +151,7 @@ impl Groups {
         let others = self.library.iter_mut().map(Library::drain_results).collect::<Result<Vec<_>>>()?;
         let mut sources = [tallied.into_iter(), others.into_iter()];
         results.columns.extend(self.from_library.iter().filter_map(|&other| sources[usize::from(other)].next()));
-        Ok(results)
+        Ok(results.with_one_nan())
     }
 }
 

@@ -159,7 +159,7 @@ impl Window {
             for (call, &place) in self.plan.calls.iter().zip(&places) {
                 batch.columns.push(conform(&full.columns[place], &call.data_type)?);
             }
-            emit(batch)
+            emit(batch.with_one_nan())
         };
         while let Some(mut batch) =
             self.waiting.pop(self.framed.iter().flatten().map(Framed::ready).min().unwrap_or(usize::MAX))?

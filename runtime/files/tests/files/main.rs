@@ -55,7 +55,14 @@ impl Folder {
 }
 
 fn request(columns: &[usize]) -> Request {
-    Request { columns: columns.to_vec(), bounds: Vec::new(), batch_rows: 1000, batch_bytes: 1 << 20, bad_records: None }
+    Request {
+        columns: columns.to_vec(),
+        bounds: Vec::new(),
+        batch_rows: 1000,
+        batch_bytes: 1 << 20,
+        bad_records: None,
+        time_zone: "UTC".into(),
+    }
 }
 
 /// The batches of every split. Splits and the reader cross the wire first, as on a cluster.

@@ -106,6 +106,8 @@ struct State {
     joined: u32,
     racks: HashMap<String, RackId>,
     draining: Vec<String>,
+    /// Where clients reach this process, if they can.
+    url: Option<String>,
     history: History,
     alarm_at: Tick,
     stopping: bool,
@@ -186,6 +188,10 @@ impl Coordinator {
     fn lose_worker(&self, state: &mut State, worker: WorkerId) {
         state.dismiss(worker, self.started.elapsed());
         self.step(state, Event::WorkerLost(worker), None);
+    }
+
+    pub fn set_url(&self, url: &str) {
+        self.lock().url = Some(url.into());
     }
 
     pub fn set_draining(&self, urls: Vec<String>) {

@@ -1,4 +1,4 @@
-//! The tables `system.jobs`, `tasks`, `workers` and `pools`.
+//! The tables `system.jobs`, `tasks`, `workers`, `pools` and `masters`.
 
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
@@ -64,6 +64,7 @@ impl Coordinator {
             "tasks" => tasks(&state, is_open, now),
             "workers" => workers(&state),
             "pools" => pools(&state),
+            "masters" => Table::of(&state.url).text("url", |url| Some(*url)).flag("leader", |_| true).finish(),
             _ => None,
         }
     }

@@ -50,6 +50,7 @@ pub fn serve(local: &Local) -> Result<()> {
     let outcome = run(async {
         let stopped = stop_request(Lifetime::Independent)?;
         let (listener, url) = listen(config.listen.unwrap_or_else(any_loopback_port)).await?;
+        engine.coordinator().set_url(&url);
         home.publish(&url, Some(std::process::id()), &[])?;
         let reconfigure = |config: ClusterConfig| {
             engine.configure(config.tracker, config.scheduler);

@@ -51,6 +51,7 @@ pub fn master(file: &Path, lifetime: Lifetime) -> Result<()> {
         let storage = Storage::on(store, Arc::new(LocalFileSystem::within(config.allow_paths)));
         let engine = Engine::master(storage, machine()?.scatter).map_err(engine_failed)?;
         engine.configure(config.tracker, config.scheduler);
+        engine.coordinator().set_url(&url);
         let routes = name_node.routes(tokens.clone()).add_service(tracker_service(&engine, tokens.clone())?);
         let routes = flight::add_routes(routes, engine.clone(), tokens);
         announce(&url);

@@ -158,11 +158,12 @@ impl<C: Cells> Column<'_, C> {
     }
 
     fn timestamps<T: ArrowTimestampType>(&self, count: fn(DateTime<Utc>) -> Option<i64>) -> Result<ArrayRef, usize> {
-        let takes_offsets = !self.spelling.inferred || matches!(self.data_type, DataType::Timestamp(_, Some(_)));
+        let zone = if let DataType::Timestamp(_, Some(zone)) = self.data_type { zone.parse().ok() } else { None };
+        let takes_offsets = !self.spelling.inferred || zone.is_some();
         self.slowly::<T>(&|value| {
             let moment =
                 moments::moment(value, &self.spelling.dates).filter(|m| takes_offsets || m.offset.is_none())?;
-            count(moment.utc()?.and_utc())
+            count(moment.utc(zone)?.and_utc())
         })
     }
 

@@ -1,6 +1,7 @@
 //! Reads dates and times in their common spellings.
 
-use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime};
+use arrow::array::timezone::Tz;
+use chrono::{Datelike, Days, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone};
 use serde::{Deserialize, Serialize};
 
 /// How a column spells its dates.
@@ -25,9 +26,13 @@ pub(super) struct Moment {
 }
 
 impl Moment {
-    pub fn utc(&self) -> Option<NaiveDateTime> {
+    /// Without an offset it is in `zone`. As in a cast, a time that a change of clocks repeats is
+    /// the later one, and one that it skips has the offset from before.
+    pub fn utc(&self, zone: Option<Tz>) -> Option<NaiveDateTime> {
         let local = self.date.and_time(self.time.unwrap_or_default());
-        local.checked_sub_signed(chrono::TimeDelta::seconds(self.offset.unwrap_or(0).into()))
+        let in_zone = |time| Some(zone?.offset_from_local_datetime(&time).latest()?.fix().local_minus_utc());
+        let offset = self.offset.or_else(|| in_zone(local)).or_else(|| in_zone(local.checked_sub_days(Days::new(1))?));
+        local.checked_sub_signed(chrono::TimeDelta::seconds(offset.unwrap_or(0).into()))
     }
 }
 
