@@ -98,7 +98,8 @@ pub(super) fn derived(expr: &Expr, own: Attribute, columns: &[Attribute]) -> Att
     let read = || expr.columns().into_iter().map(|column| &columns[column.index]);
     let table_rows = read().map(|column| column.table_rows).fold(1.0, f64::max);
     let domain = read().map(|column| column.domain).product::<f64>().min(table_rows);
-    let name = Some(crate::explain::words(expr)).filter(|words| words.len() <= MAX_NAME_BYTES).map_or(own.name, Into::into);
+    let name =
+        Some(crate::explain::words(expr)).filter(|words| words.len() <= MAX_NAME_BYTES).map_or(own.name, Into::into);
     Attribute { name, distinct: distinct(expr, columns).min(own.distinct).min(domain), domain, table_rows, ..own }
 }
 
