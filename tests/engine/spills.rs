@@ -93,12 +93,23 @@ fn cancelling_stops_an_endless_query_and_not_the_next() {
 }
 
 #[test]
-fn a_median_of_more_values_than_fit_is_found_by_sorting() {
-    let mut bench = Bench::new(256 << 10, None);
-    let sql = "SELECT median(i), median(i) FILTER (WHERE i > 0), median(nullif(i % 3 * i, 0)) FROM range(30000) t(i)";
-    assert!(bench.analyze(sql).contains("row_number"));
-    assert_eq!(bench.lines(sql), Bench::new(PLENTY, None).lines(sql));
-    assert_eq!(bench.lines(sql)[0].split(' ').take(2).collect::<Vec<_>>(), ["14999.5", "15000.0"]);
+fn quantiles_of_more_values_than_fit_are_found_by_sorting() {
+    let (mut bench, mut roomy) = (Bench::new(64 << 10, None), Bench::new(PLENTY, None));
+    let over = |calls: &str| format!("SELECT {calls} FROM range(4000) t(i)");
+    assert_eq!(bench.lines(&over("median(i), median(i) FILTER (WHERE i > 0)")), ["1999.5 2000.0"]);
+    for call in [
+        "median(nullif(i % 3 * i, 0))",
+        "median(i::VARCHAR)",
+        "median(i) FILTER (WHERE i < 0)",
+        "quantile_cont(i / 7, 0.9)",
+        "quantile_cont(i // 1000 / 3, 0.3)",
+        "quantile_cont(i, 1)",
+        "quantile_disc(i / 7, 0.25)",
+        "quantile_disc(i, 0)",
+    ] {
+        assert!(bench.explain(&format!("EXPLAIN {}", over(call))).contains("row_number"), "{call}");
+        assert_eq!(bench.lines(&over(call)), roomy.lines(&over(call)), "{call}");
+    }
 }
 
 #[test]

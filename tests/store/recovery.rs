@@ -56,8 +56,13 @@ impl Site {
     }
 
     fn task_pids(&self, number: usize) -> Vec<u32> {
-        let listed = Command::new("pgrep").arg("-P").arg(self.pid("worker", number).to_string()).output().unwrap();
-        String::from_utf8(listed.stdout).unwrap().lines().map(|pid| pid.parse().unwrap()).collect()
+        let parent = format!("\nPPid:\t{}\n", self.pid("worker", number));
+        let is_child = |pid: &u32| {
+            std::fs::read_to_string(format!("/proc/{pid}/status")).is_ok_and(|status| status.contains(&parent))
+        };
+        let pids =
+            std::fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        pids.filter(is_child).collect()
     }
 
     fn task_files(&self, number: usize) -> usize {

@@ -71,7 +71,7 @@ impl Compiler<'_> {
             .map(|call| (minds_repeats(&call), call.0))
             .map(|(distinct, call)| (call, distinct))
             .collect();
-        let (flow, calls) = self.thin_out_medians(flow, &keys, calls)?;
+        let (flow, calls) = self.sort_for_quantiles(flow, &keys, calls)?;
         if calls.iter().any(|(_, distinct)| *distinct) {
             return self.group_twice(flow, &keys, calls, when_empty);
         }
