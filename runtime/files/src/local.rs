@@ -122,6 +122,7 @@ fn collect(path: &Path, check: Check, files: &mut Vec<FileInfo>) -> io::Result<(
         }
     } else if metadata.is_file() {
         files.push(FileInfo {
+            block_bytes: 0,
             path: name.to_owned(),
             size: metadata.len(),
             version: version(&metadata),

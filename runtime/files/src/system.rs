@@ -16,6 +16,8 @@ pub struct FileInfo {
     pub size: u64,
     /// Differs whenever the content does: a modification time or a file's id.
     pub version: u64,
+    /// The size of its blocks, which may lie on different machines. Zero if it is in one piece.
+    pub block_bytes: u64,
     /// Whatever else its file system needs to open it as it was. Empty for local files.
     pub handle: Bytes,
 }

@@ -7,6 +7,8 @@ use super::{Compiler, Sealed};
 
 /// A sieve pays while it is expected to let at most this share of rows through.
 const MAX_PASSING: f64 = 0.6;
+/// One made of this few rows for each that it tests costs too little to trust an estimate about.
+const CHEAP_SHARE: f64 = 1.0 / 64.0;
 
 impl Compiler<'_> {
     pub(super) fn add_sieves(&mut self, join: &Join, probe: &Sealed, build: &Sealed) {
@@ -23,7 +25,7 @@ impl Compiler<'_> {
                 column: ours.clone(),
                 stage: build.stage,
                 keys: theirs.index,
-                max_rows: max_rows.min(probe.rows) as u64,
+                max_rows: max_rows.clamp(CHEAP_SHARE * probe.rows, probe.rows) as u64,
             };
             self.sieve_stage(probe.stage, ours.index, probe.columns.len(), &sieve);
         }

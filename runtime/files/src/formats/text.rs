@@ -190,19 +190,39 @@ pub(crate) struct Extent {
 impl Extent {
     /// A record belongs to the split in whose range it starts.
     pub fn splits(&self, split_bytes: u64, part: impl Fn(Range<u64>) -> Part) -> Vec<Split> {
-        let split = |range: Range<u64>, pieces: u64| Split {
+        let split = |range: Range<u64>, share: f64| Split {
             file: self.file.clone(),
             range: range.start.min(self.file.size)..range.end.min(self.file.size),
             part: part(range),
-            bytes: self.file.size / pieces,
-            rows: self.rows.div_ceil(pieces),
+            bytes: (self.file.size as f64 * share) as u64,
+            rows: (self.rows as f64 * share).ceil() as u64,
         };
-        let Some(end) = self.end else { return vec![split(self.start..u64::MAX, 1)] };
-        let length = end - self.start;
-        let pieces = length.div_ceil(split_bytes).min(MAX_SPLITS_OF_FILE);
-        let cut = |piece: u64| self.start + (u128::from(length) * u128::from(piece) / u128::from(pieces)) as u64;
-        (0..pieces).map(|piece| split(cut(piece)..cut(piece + 1), pieces)).collect()
+        let Some(end) = self.end else { return vec![split(self.start..u64::MAX, 1.0)] };
+        let share = |range: &Range<u64>| (range.end - range.start) as f64 / (end - self.start) as f64;
+        let ranges = cut(self.start..end, split_bytes, self.file.block_bytes);
+        ranges.into_iter().map(|range| split(range.clone(), share(&range))).collect()
     }
+}
+
+/// Even pieces of at most about `split_bytes`, none of which lies in two blocks.
+fn cut(all: Range<u64>, split_bytes: u64, block_bytes: u64) -> Vec<Range<u64>> {
+    /// Finding a split's first record reads back as far as a record may be long, which would
+    /// multiply the work if every smaller block had a split of its own.
+    const MIN_BLOCK_BYTES: u64 = 8 << 20;
+    let split_bytes = split_bytes.max((all.end - all.start).div_ceil(MAX_SPLITS_OF_FILE));
+    let (mut ranges, mut start) = (Vec::new(), all.start);
+    while start < all.end {
+        let end = if block_bytes < MIN_BLOCK_BYTES {
+            all.end
+        } else {
+            (start + 1).next_multiple_of(block_bytes).min(all.end)
+        };
+        let pieces = (end - start).div_ceil(split_bytes);
+        let edge = |piece: u64| start + (u128::from(end - start) * u128::from(piece) / u128::from(pieces)) as u64;
+        ranges.extend((0..pieces).map(|piece| edge(piece)..edge(piece + 1)));
+        start = end;
+    }
+    ranges
 }
 
 /// A place in a text that moves forward.
@@ -285,4 +305,17 @@ pub(crate) fn excerpt(value: &str) -> String {
     let shown = value.chars().take(MAX_CHARACTERS).map(|c| if c.is_control() { ' ' } else { c });
     let rest = if value.chars().nth(MAX_CHARACTERS).is_some() { "..." } else { "" };
     format!("'{}{rest}'", shown.collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::cut;
+
+    #[test]
+    fn splits_follow_blocks() {
+        const MB: u64 = 1 << 20;
+        assert_eq!(cut(9..150 * MB, 64 * MB, 64 * MB), [9..64 * MB, 64 * MB..128 * MB, 128 * MB..150 * MB]);
+        assert_eq!(cut(0..20 * MB, 10 * MB, 16 * MB), [0..8 * MB, 8 * MB..16 * MB, 16 * MB..20 * MB]);
+        assert_eq!(cut(0..20 * MB, 10 * MB, MB), [0..10 * MB, 10 * MB..20 * MB]);
+    }
 }

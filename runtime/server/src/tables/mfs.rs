@@ -22,6 +22,7 @@ pub(super) fn file_info(path: &str, file: &FileData) -> FileInfo {
     FileInfo {
         path: format!("{SCHEME}://{path}"),
         size: file.size(),
+        block_bytes: if let [first, _, ..] = &file.blocks[..] { first.len } else { 0 },
         version: file.blocks.first().map_or(0, |block| block.id.serial),
         handle: postcard::to_stdvec(&file.blocks).expect("blocks can be encoded").into(),
     }
