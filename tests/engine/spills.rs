@@ -113,6 +113,16 @@ fn quantiles_of_more_values_than_fit_are_found_by_sorting() {
 }
 
 #[test]
+fn wide_computed_values_come_in_small_batches() {
+    let mut bench = Bench::new(16 << 20, None);
+    let sql = "SELECT repeat('x', 10000) || i FROM range(2000) t(i)";
+    let Outcome::Rows(rows) = bench.session.execute(sql).unwrap() else { panic!() };
+    let sizes: Vec<usize> = rows.map(|batch| batch.unwrap().num_rows()).collect();
+    assert_eq!(sizes.iter().sum::<usize>(), 2000);
+    assert!(sizes.iter().all(|&rows| rows < 200), "{sizes:?}");
+}
+
+#[test]
 fn a_large_result_runs_only_a_little_ahead_of_its_reader() {
     let mut bench = Bench::new(PLENTY, None);
     let Outcome::Rows(mut rows) = bench.session.execute("SELECT * FROM range(1000000000)").unwrap() else { panic!() };

@@ -1,17 +1,13 @@
 //! The reducer: merges a unit's partial groups in memory, or through sorted runs on disk when
 //! they do not fit.
 
-use bytesize::ByteSize;
 use mapfold_job::{Aggregation, Portion, StageId, Work};
 
 use super::{ByHash, Groups};
+use crate::Result;
 use crate::context::{Context, Emit};
 use crate::shuffle::{read, read_all};
 use crate::spill::{RunWriter, merge};
-use crate::{Error, Result};
-
-/// A state this small is allowed under any memory limit.
-const ALWAYS_ALLOWED_BYTES: usize = 64 << 20;
 
 pub(crate) fn reduce(
     stage: StageId,
@@ -53,22 +49,10 @@ pub(crate) fn reduce(
                 for piece in pieces {
                     piece.slices(context.batch_rows).try_for_each(|batch| groups.merge(&batch))?;
                 }
-                if closed { deliver(&mut groups) } else { check_group_size(&groups, context) }
+                if closed { deliver(&mut groups) } else { Ok(()) }
             })?;
         }
         deliver(&mut groups)?;
     }
     Ok(())
-}
-
-/// One group's state, such as all the values of a median, cannot be cut up any further.
-fn check_group_size(groups: &Groups, context: &Context) -> Result<()> {
-    let limit = context.attempt.resources.task_bytes.max(ALWAYS_ALLOWED_BYTES);
-    if groups.bytes() <= limit {
-        return Ok(());
-    }
-    Err(Error::Query {
-        message: format!("one group's aggregates need more than the {} that a task may use", ByteSize(limit as u64)),
-        hint: Some("raise --memory, lower --slots, or use approx_median or another approximate aggregate".into()),
-    })
 }

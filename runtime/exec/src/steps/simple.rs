@@ -10,21 +10,44 @@ use crate::expr::Evaluator;
 use crate::{Batch, Error, Result, Sink};
 
 /// Emits each row once for each list of expressions. With one list it is a projection.
-pub(crate) struct Expand(Vec<Vec<Evaluator>>);
+pub(crate) struct Expand {
+    lists: Vec<Vec<Evaluator>>,
+    /// A computed string or list may be of any size, so the rows taken at once follow from the
+    /// results so far.
+    rows_at_once: usize,
+    context: Context,
+}
 
 impl Expand {
+    const FIRST_ROWS: usize = 16;
+
     pub fn new(lists: &[Vec<Expr>], context: &Context) -> Result<Self> {
         let list = |exprs: &Vec<Expr>| exprs.iter().map(|expr| Evaluator::new(expr, context)).collect();
-        lists.iter().map(list).collect::<Result<_>>().map(Self)
+        Ok(Self {
+            lists: lists.iter().map(list).collect::<Result<_>>()?,
+            rows_at_once: Self::FIRST_ROWS,
+            context: context.clone(),
+        })
     }
 }
 
 impl Operator for Expand {
     fn push(&mut self, batch: Batch, emit: Emit) -> Result<()> {
-        self.0.iter_mut().try_for_each(|list| {
-            let columns = list.iter_mut().map(|expr| expr.evaluate(&batch)).collect::<Result<_>>()?;
-            emit(Batch { columns, rows: batch.rows })
-        })
+        let mut start = 0;
+        while start < batch.rows {
+            let rows = self.rows_at_once.min(batch.rows - start);
+            let part = if rows == batch.rows { batch.clone() } else { batch.slice(start, rows) };
+            (start, self.rows_at_once) = (start + rows, usize::MAX);
+            for list in &mut self.lists {
+                let result =
+                    Batch { columns: list.iter_mut().map(|expr| expr.evaluate(&part)).collect::<Result<_>>()?, rows };
+                let computed =
+                    result.select((0..list.len()).filter(|&index| !matches!(list[index], Evaluator::Column(_))));
+                self.rows_at_once = self.rows_at_once.min(self.context.rows_per_batch(&computed));
+                emit(result)?;
+            }
+        }
+        Ok(())
     }
 }
 
