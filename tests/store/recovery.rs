@@ -1,7 +1,7 @@
 //! Queries on a cluster whose workers and task processes are killed, frozen, added and drained.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 
 use rustix::process::Signal;
 
