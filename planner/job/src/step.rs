@@ -1,5 +1,6 @@
 //! What can happen to rows between a stage's source and its shuffle.
 
+use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
@@ -62,6 +63,12 @@ pub struct SortKey {
     pub column: Column,
     pub descending: bool,
     pub nulls_first: bool,
+}
+
+impl SortKey {
+    pub fn options(&self) -> SortOptions {
+        SortOptions { descending: self.descending, nulls_first: self.nulls_first }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

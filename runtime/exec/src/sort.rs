@@ -1,7 +1,6 @@
 //! Sorts any number of rows within a share of memory.
 
 use arrow::array::{ArrayRef, UInt32Array};
-use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, Rows, SortField};
 use mapfold_job::{Sort, SortKey};
@@ -12,10 +11,6 @@ use crate::keys::normalise;
 use crate::spill::{Order, Run, RunWriter, merge};
 use crate::{Batch, Result};
 
-pub(crate) fn sort_options(key: &SortKey) -> SortOptions {
-    SortOptions { descending: key.descending, nulls_first: key.nulls_first }
-}
-
 /// The order of ORDER BY.
 pub(crate) struct ByKeys {
     keys: Vec<(usize, DataType)>,
@@ -25,7 +20,7 @@ pub(crate) struct ByKeys {
 
 impl ByKeys {
     pub fn new(keys: &[SortKey], limit: Option<u64>) -> Result<Self> {
-        let field = |key: &SortKey| SortField::new_with_options(key.column.data_type.clone(), sort_options(key));
+        let field = |key: &SortKey| SortField::new_with_options(key.column.data_type.clone(), key.options());
         Ok(Self {
             keys: keys.iter().map(|key| (key.column.index, key.column.data_type.clone())).collect(),
             converter: RowConverter::new(keys.iter().map(field).collect())?,

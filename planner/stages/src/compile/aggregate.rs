@@ -62,15 +62,12 @@ impl Compiler<'_> {
         &mut self,
         flow: Flow,
         keys: Vec<Column>,
-        calls: Vec<Call>,
+        mut calls: Vec<Call>,
         when_empty: Vec<Vec<Literal>>,
     ) -> Result<Flow> {
-        let minds_repeats = |(call, distinct): &Call| *distinct && !matches!(call.function.as_str(), "min" | "max");
-        let calls: Vec<Call> = calls
-            .into_iter()
-            .map(|call| (minds_repeats(&call), call.0))
-            .map(|(distinct, call)| (call, distinct))
-            .collect();
+        for (call, distinct) in &mut calls {
+            *distinct &= !matches!(call.function.as_str(), "min" | "max");
+        }
         let (flow, calls) = self.sort_for_quantiles(flow, &keys, calls)?;
         if calls.iter().any(|(_, distinct)| *distinct) {
             return self.group_twice(flow, &keys, calls, when_empty);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use arrow::array::UInt32Array;
-use arrow::compute::{SortColumn, SortOptions, concat, lexsort_to_indices, take};
+use arrow::compute::{SortColumn, concat, lexsort_to_indices, take};
 use arrow::error::ArrowError;
 use mapfold_files::Split;
 use mapfold_job::{
@@ -213,7 +213,7 @@ fn draw_boundaries(keys: &[SortKey], sampled: &Size, count: u64) -> std::result:
     }
     let column = |(index, key): (usize, &SortKey)| {
         let parts: Vec<_> = sampled.samples.iter().map(|(sample, _)| sample.columns[index].as_ref()).collect();
-        let options = Some(SortOptions { descending: key.descending, nulls_first: key.nulls_first });
+        let options = Some(key.options());
         concat(&parts).map(|values| SortColumn { values, options })
     };
     let columns = keys.iter().enumerate().map(column).collect::<std::result::Result<Vec<_>, _>>()?;

@@ -54,11 +54,11 @@ impl Spiller {
 
     /// A run for each partition, all in one file.
     pub fn finish(mut self) -> Result<Vec<Run>> {
-        let Spills { order, runs, context, .. } = *self.wait()?;
+        let Spills { mut order, runs, context, .. } = *self.wait()?;
         if runs.iter().all(|runs| runs.len() <= 1) || (runs.len() == 1 && order.is_none()) {
             return Ok(runs.into_iter().map(|runs| runs.concat()).collect());
         }
-        let (mut writer, mut reader, mut order) = (RunWriter::new(&context)?, BlockReader::default(), order);
+        let (mut writer, mut reader) = (RunWriter::new(&context)?, BlockReader::default());
         order.iter_mut().for_each(ByHash::judge_anew);
         let merged = runs.into_iter().map(|runs| {
             match &mut order {

@@ -20,7 +20,6 @@ use mapfold_job::{Expr, SortKey, Unnest};
 
 use crate::batch::numbered;
 use crate::context::{Context, Emit, Operator};
-use crate::sort::sort_options;
 use crate::{Batch, Result};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -39,7 +38,7 @@ pub(crate) fn physical_argument(expr: &Expr) -> Arc<dyn PhysicalExpr> {
 }
 
 pub(crate) fn physical_order(keys: &[SortKey]) -> Vec<PhysicalSortExpr> {
-    keys.iter().map(|key| PhysicalSortExpr::new(physical_column(key.column.index), sort_options(key))).collect()
+    keys.iter().map(|key| PhysicalSortExpr::new(physical_column(key.column.index), key.options())).collect()
 }
 
 /// Batches for the operator to read, and then `None`.

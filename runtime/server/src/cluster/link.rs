@@ -140,12 +140,7 @@ impl Attached {
                         .collect();
                     let inline_bytes =
                         (INLINE_BYTES_PER_STAGE / tasks_in_stage).clamp(*INLINE_BYTES.start(), *INLINE_BYTES.end());
-                    Some(Frame::of(&Order::Launch(id)).carrying(encoded(&Assignment {
-                        attempt: id,
-                        task,
-                        inputs,
-                        inline_bytes,
-                    })))
+                    Some(Frame::of(&Order::Launch(id)).carrying(encoded(&Assignment { task, inputs, inline_bytes })))
                 }
                 Outgoing::Launch { .. } => unreachable!("a master encodes its tasks"),
                 Outgoing::HangUp => None,

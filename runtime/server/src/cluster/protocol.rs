@@ -37,7 +37,6 @@ pub(super) enum Order {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Assignment {
-    pub attempt: AttemptId,
     pub task: Bytes,
     pub inputs: Vec<(StageId, Vec<Input>)>,
     /// An output of up to this size goes back with the report.

@@ -108,7 +108,7 @@ fn serve(
 }
 
 fn attempt(
-    Assignment { task, inputs, inline_bytes, .. }: Assignment,
+    Assignment { task, inputs, inline_bytes }: Assignment,
     path: &Path,
     (resources, peers): (&Arc<Resources>, &Arc<Peers>),
     counters: Arc<Counters>,
