@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Backend, Hold};
+use super::{Backend, Hold, Pin};
 use crate::disk::{self, Disk, Replica};
 use crate::error::{Error, Result};
 use crate::format;
@@ -133,9 +133,9 @@ impl Backend for Embedded {
         self.names.query(&query)
     }
 
-    fn pin(self: Arc<Self>) -> Result<Hold> {
-        let name = format!("pin-{}-{}", self.names.applied()?.0, PinId(rand::random()));
-        self.hold(&name)
+    fn pin(self: Arc<Self>, at: Option<LogIndex>) -> Result<Pin> {
+        let at = at.map_or_else(|| self.names.applied(), Ok)?;
+        Ok(Pin { at, _hold: self.hold(&format!("pin-{}-{}", at.0, PinId(rand::random())))? })
     }
 
     fn hold_lease(self: Arc<Self>, lease: LeaseId) -> Result<Hold> {

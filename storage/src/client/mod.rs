@@ -2,6 +2,7 @@
 
 mod embedded;
 pub(crate) mod fsck;
+mod journal;
 mod objects;
 mod read;
 mod remote;
@@ -19,7 +20,7 @@ pub use self::read::FileReader;
 pub use self::write::{Cut, FileWriter, Lease, Ticket};
 use crate::disk::Replica;
 use crate::error::{Error, Result};
-use crate::ids::{BlockId, LeaseId};
+use crate::ids::{BlockId, LeaseId, LogIndex};
 use crate::names::{Answer, Block, Command, Query, Status, Table, TableSnapshot, User};
 use crate::path::StorePath;
 use crate::protocol::{Address, NodeStatus};
@@ -35,6 +36,8 @@ pub struct Store {
 
 /// While it lives, any file listed after it was taken stays readable, even if removed.
 pub struct Pin {
+    /// The last command before it was taken.
+    pub at: LogIndex,
     _hold: Hold,
 }
 
@@ -46,7 +49,8 @@ trait Backend: Send + Sync {
     fn settings(&self) -> &Settings;
     fn run(&self, user: Option<User>, command: Command) -> Result<()>;
     fn query(&self, query: Query) -> Result<Answer>;
-    fn pin(self: Arc<Self>) -> Result<Hold>;
+    /// As of now, unless `at` says when.
+    fn pin(self: Arc<Self>, at: Option<LogIndex>) -> Result<Pin>;
     /// Taken before the lease is opened and dropped after it has ended.
     fn hold_lease(self: Arc<Self>, lease: LeaseId) -> Result<Hold>;
     /// Gives up a lease, or leaves it to run out if that would take waiting.
@@ -100,12 +104,21 @@ impl Store {
     }
 
     pub fn pin(&self) -> Result<Pin> {
-        Ok(Pin { _hold: self.backend.clone().pin()? })
+        self.backend.clone().pin(None)
+    }
+
+    /// Takes over from a pin that another process held until a moment ago.
+    pub fn pin_at(&self, at: LogIndex) -> Result<Pin> {
+        self.backend.clone().pin(Some(at))
+    }
+
+    fn ask(&self, query: Query) -> Result<Answer> {
+        self.backend.query(query)
     }
 
     /// `path` itself, then what lies up to `levels` below it, parents first and in name order.
     pub fn list(&self, path: &StorePath, levels: u32) -> Result<Vec<Status>> {
-        match self.backend.query(Query::List { path: path.clone(), levels })? {
+        match self.ask(Query::List { path: path.clone(), levels })? {
             Answer::Listing(listing) => Ok(listing),
             _ => Err(wrong_answer()),
         }
@@ -120,7 +133,7 @@ impl Store {
 
     /// A listing for each match. Having none is an error.
     pub fn glob(&self, pattern: &StorePath, levels: u32) -> Result<Vec<Vec<Status>>> {
-        match self.backend.query(Query::Glob { pattern: pattern.clone(), levels })? {
+        match self.ask(Query::Glob { pattern: pattern.clone(), levels })? {
             Answer::Listings(all) if all.is_empty() => Err(Error::NotFound(pattern.clone())),
             Answer::Listings(all) => Ok(all),
             _ => Err(wrong_answer()),
@@ -128,14 +141,14 @@ impl Store {
     }
 
     pub fn table(&self, name: &str) -> Result<Option<TableSnapshot>> {
-        match self.backend.query(Query::Table { name: name.into() })? {
+        match self.ask(Query::Table { name: name.into() })? {
             Answer::Table(table) => Ok(table),
             _ => Err(wrong_answer()),
         }
     }
 
     pub fn tables(&self) -> Result<Vec<Table>> {
-        match self.backend.query(Query::Tables)? {
+        match self.ask(Query::Tables)? {
             Answer::Tables(tables) => Ok(tables),
             _ => Err(wrong_answer()),
         }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
-use super::{Backend, Hold};
+use super::{Backend, Hold, Pin};
 use crate::data_node::node_id;
 use crate::disk::{Disk, Replica};
 use crate::error::{Error, Result};
@@ -164,11 +164,14 @@ impl Backend for Remote {
         self.link.insist(&Request::Query(query))
     }
 
-    fn pin(self: Arc<Self>) -> Result<Hold> {
+    fn pin(self: Arc<Self>, at: Option<LogIndex>) -> Result<Pin> {
         let id = PinId(rand::random());
-        let index = self.link.insist(&Request::Pin(id))?;
-        lock(&self.link.pins).insert(id, index);
-        Ok(Box::new(Held::Pin(self.link.clone(), id)))
+        let at = match at {
+            None => self.link.insist(&Request::Pin(id))?,
+            Some(at) => self.link.insist(&Request::Renew { leases: Vec::new(), pins: vec![(id, at)] }).map(|()| at)?,
+        };
+        lock(&self.link.pins).insert(id, at);
+        Ok(Pin { at, _hold: Box::new(Held::Pin(self.link.clone(), id)) })
     }
 
     fn hold_lease(self: Arc<Self>, lease: LeaseId) -> Result<Hold> {

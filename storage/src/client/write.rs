@@ -68,6 +68,12 @@ impl Store {
         }
     }
 
+    /// Takes over a write that another process was making until a moment ago.
+    pub fn resume_lease(&self, ticket: Ticket) -> Result<Lease> {
+        let hold = self.backend.clone().hold_lease(ticket.lease)?;
+        Ok(Lease { store: self.clone(), ticket, is_open: true, _hold: hold })
+    }
+
     pub fn writer(&self, ticket: Ticket, cut: Cut) -> Result<FileWriter> {
         check_block_size(ticket.block_size)?;
         check_replication(ticket.replication)?;
@@ -86,8 +92,13 @@ impl Lease {
     }
 
     /// Ends the write with the command that names its files.
-    pub fn finish(mut self, command: impl FnOnce(Option<LeaseId>) -> Command) -> Result<()> {
-        self.store.run(command(Some(self.id()))).map_err(|error| error.writing(&self.ticket.target))?;
+    pub fn finish(self, command: impl FnOnce(Option<LeaseId>) -> Command) -> Result<()> {
+        self.finish_by(|store, lease| store.run(command(Some(lease))))
+    }
+
+    /// The same, with `run` to give that command to the store.
+    pub fn finish_by(mut self, run: impl FnOnce(&Store, LeaseId) -> Result<()>) -> Result<()> {
+        run(&self.store, self.id()).map_err(|error| error.writing(&self.ticket.target))?;
         self.is_open = false;
         Ok(())
     }

@@ -89,6 +89,8 @@ impl Change<'_, '_> {
             Command::RenameTable { from, to } => self.rename_table(from, to),
             Command::DropTable { name, created } => self.drop_table(name, *created),
 
+            Command::Journal(change) => self.change_journal(change),
+
             Command::RecordNode { node, url, rack } => {
                 let draining = self.edit.get(&key::node(*node))?.is_some_and(|old| old.draining);
                 self.put_node(NodeRecord { id: *node, url: url.clone(), rack: rack.clone(), draining })
@@ -244,5 +246,6 @@ fn is_administrative(command: &Command) -> bool {
             | Command::Purge { .. }
             | Command::RecordNode { .. }
             | Command::SetDraining { .. }
+            | Command::Journal(_)
     )
 }

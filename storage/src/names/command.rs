@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::journal::JournalChange;
 use super::records::{BlockRecord, FileData, NodeRecord, Quota, TableKind};
 use crate::ids::{BlockId, ClusterId, LeaseId, LogIndex, NodeId, RequestId};
 use crate::path::StorePath;
@@ -119,6 +120,8 @@ pub enum Command {
         node: NodeId,
         draining: bool,
     },
+
+    Journal(JournalChange),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -11,6 +11,7 @@
 mod apply;
 mod catalog;
 mod command;
+mod journal;
 mod kv;
 mod query;
 mod quota;
@@ -26,6 +27,7 @@ use redb::{ConcurrencyMode, Database, DatabaseError, ReadableDatabase, TableErro
 
 pub use self::catalog::{escape_name, table_directory};
 pub use self::command::{Command, Effect, Entry, NewTable, Output, RowChange, TableFile, User};
+pub use self::journal::{JournalChange, OUTCOME_RETENTION_MS};
 use self::kv::{Edit, RECORDS, Records, Snapshot};
 pub use self::query::{Answer, Query, Status, TableSnapshot};
 pub use self::records::{

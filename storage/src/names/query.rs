@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::catalog::table_directory;
 use super::command::TableFile;
+use super::journal;
 use super::kv::Records;
 use super::quota::is_limited;
 use super::records::{Content, Node, Table, TableKind, key};
@@ -30,6 +31,11 @@ pub enum Query {
         name: String,
     },
     Tables,
+    /// The journal, which is for administrators only.
+    Notes,
+    Outcome {
+        name: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,6 +45,8 @@ pub enum Answer {
     IsLimited(bool),
     Table(Option<TableSnapshot>),
     Tables(Vec<Table>),
+    Notes(Vec<(String, bytes::Bytes)>),
+    Outcome(Option<bytes::Bytes>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,6 +77,8 @@ pub(super) fn answer(records: &impl Records, query: &Query) -> Result<Answer> {
             Answer::Table(table.map(|table| snapshot(records, table)).transpose()?)
         }
         Query::Tables => Answer::Tables(records.all(&key::tables())?),
+        Query::Notes => Answer::Notes(journal::all_notes(records)?),
+        Query::Outcome { name } => Answer::Outcome(journal::outcome(records, name)?),
     })
 }
 
