@@ -67,6 +67,13 @@ pub enum Source {
         stage: StageId,
         sort: Sort,
     },
+    /// Another stage's partitions, dealt out to `tasks` tasks or to as many as their size calls for.
+    /// Each sorts all of its own together.
+    Deal {
+        stage: StageId,
+        sort: Sort,
+        tasks: Option<usize>,
+    },
     /// A reduce-side join of two stages that are partitioned alike.
     Join {
         probe: StageId,
@@ -142,6 +149,7 @@ impl Source {
             | Self::Gather(stage)
             | Self::Reduce { stage, .. }
             | Self::Sort { stage, .. }
+            | Self::Deal { stage, .. }
             | Self::Join { probe: stage, .. } => Some(*stage),
         }
     }

@@ -4,7 +4,7 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
-use crate::{Column, Expr, Literal, StageId};
+use crate::{Column, Expr, Literal, Program, StageId};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Step {
@@ -30,6 +30,12 @@ pub enum Step {
     /// Hands the rows to a table's writer and emits its receipt, one binary value.
     Write {
         table: String,
+        order: Vec<u8>,
+    },
+    Program(Program),
+    /// The same as `Write`, for one file of a dataflow job's output.
+    WritePart {
+        folder: String,
         order: Vec<u8>,
     },
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use mapfold_files::BadRecord;
 use serde::{Deserialize, Serialize};
 
-use crate::{Pipeline, Shuffle, Table};
+use crate::{Pipeline, Shuffle, Table, Tallies};
 
 /// All that a slot needs to run a task, apart from the outputs of the stages that it reads.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,6 +74,7 @@ pub struct Summary {
     /// Evenly spaced sort keys, if the shuffle asked for them.
     pub sample: Option<Table>,
     pub bad_records: Vec<BadRecord>,
+    pub tallies: Tallies,
 }
 
 impl Summary {

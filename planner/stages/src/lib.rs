@@ -9,15 +9,18 @@
 
 mod compile;
 mod explain;
+mod programs;
 mod schedule;
 mod sizing;
 mod tables;
 
 pub use compile::{Destination, compile};
 pub use explain::{StageReport, explain};
+pub use mapfold_sql::MemoryTable;
+pub use programs::Dataflow;
 pub use schedule::{Action, MAX_ROUNDS, Schedule};
 pub use sizing::Sizing;
-pub use tables::{FileTable, MemoryTable};
+pub use tables::FileTable;
 
 /// What planning returns.
 pub type Result<T> = std::result::Result<T, mapfold_sql::SqlError>;

@@ -119,7 +119,7 @@ impl Batch {
     }
 
     /// The memory that these rows take once compact.
-    pub(crate) fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.columns.iter().map(bytes).sum()
     }
 }

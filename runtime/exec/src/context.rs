@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use datafusion_common::config::ConfigOptions;
 use mapfold_files::{BadRecord, Files};
-use mapfold_job::{StageId, TaskSettings};
+use mapfold_job::{StageId, Tallies, TaskSettings};
 
 use crate::{Batch, Error, Output, Pool, Result, Scratch};
 
@@ -18,10 +18,12 @@ pub struct Resources {
     /// For one task, apart from its output in `outputs`.
     pub task_bytes: usize,
     pub batch_rows: usize,
+    /// For `Step::Write`, and for `Step::WritePart`.
     pub sinks: Option<Arc<dyn Sinks>>,
+    pub part_sinks: Option<Arc<dyn Sinks>>,
 }
 
-/// Opens the writer that a `Step::Write` asks for.
+/// Opens the writer that a step asks for.
 pub trait Sinks: Send + Sync {
     fn open(&self, order: &[u8], memory: usize) -> Result<Box<dyn Sink>>;
 }
@@ -82,19 +84,34 @@ impl Counters {
 /// The records that an attempt has gone on without.
 pub(crate) struct Skipped {
     pub limit: u64,
-    records: Mutex<Vec<BadRecord>>,
+    records: Shared<Vec<BadRecord>>,
 }
 
 impl Skipped {
     /// Returns whether it is within the limit.
     pub fn accept(&self, record: BadRecord) -> bool {
-        let mut records = self.records.lock().unwrap_or_else(PoisonError::into_inner);
-        records.push(record);
-        records.len() as u64 <= self.limit
+        self.records.update(|records| {
+            records.push(record);
+            records.len() as u64 <= self.limit
+        })
     }
 
     pub fn take(&self) -> Vec<BadRecord> {
-        std::mem::take(&mut self.records.lock().unwrap_or_else(PoisonError::into_inner))
+        self.records.update(std::mem::take)
+    }
+}
+
+/// What the parts of one attempt tell each other.
+#[derive(Clone)]
+pub(crate) struct Shared<T>(Arc<Mutex<T>>);
+
+impl<T: Default> Shared<T> {
+    fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    pub fn update<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
+        change(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
@@ -129,21 +146,34 @@ pub(crate) struct Context {
     pub share: usize,
     pub batch_rows: usize,
     pub skipped: Arc<Skipped>,
+    pub tallies: Shared<Tallies>,
+    /// The file that a scan is reading.
+    pub file: Shared<Option<String>>,
 }
 
 impl Context {
     pub fn new(attempt: Attempt, settings: &TaskSettings, share: usize) -> Self {
         let (config, batch_rows) = (mapfold_functions::config(&settings.time_zone), attempt.resources.batch_rows);
-        let skipped = Arc::new(Skipped { limit: settings.max_bad_records, records: Mutex::default() });
-        Self { attempt, config, time_zone: settings.time_zone.as_str().into(), share, batch_rows, skipped }
+        let skipped = Arc::new(Skipped { limit: settings.max_bad_records, records: Shared::new() });
+        Self {
+            attempt,
+            config,
+            time_zone: settings.time_zone.as_str().into(),
+            share,
+            batch_rows,
+            skipped,
+            tallies: Shared::new(),
+            file: Shared::new(),
+        }
     }
 
     pub fn check_cancelled(&self) -> Result<()> {
         self.counters().pulse.add(1);
-        match self.attempt.cancelled.load(Ordering::Relaxed) {
-            true => Err(Error::Cancelled),
-            false => Ok(()),
-        }
+        if self.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.attempt.cancelled.load(Ordering::Relaxed)
     }
 
     pub fn input(&self, stage: StageId) -> &[Arc<Output>] {
@@ -186,7 +216,15 @@ impl Context {
     pub fn for_tests(scratch: &std::path::Path) -> Self {
         let (share, batch_rows) = (64 << 10, 64);
         let (files, scratch, outputs) = (Files::default(), Scratch::new(scratch.into()), Pool::new(0));
-        let resources = Arc::new(Resources { files, scratch, outputs, task_bytes: share, batch_rows, sinks: None });
+        let resources = Arc::new(Resources {
+            files,
+            scratch,
+            outputs,
+            task_bytes: share,
+            batch_rows,
+            sinks: None,
+            part_sinks: None,
+        });
         let attempt =
             Attempt { resources, inputs: Arc::default(), counters: Arc::default(), cancelled: Arc::default() };
         Self::new(attempt, &TaskSettings::default(), share)

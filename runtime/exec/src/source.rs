@@ -37,7 +37,7 @@ pub(crate) fn produce(source: &Source, work: &Work, bounds: Vec<Bound>, context:
             read_all(context.input(*stage), work.portion).batches(context).try_for_each(|batch| emit(batch?))
         }
         Source::Reduce { stage, aggregation } => reduce(*stage, aggregation, work, context, emit),
-        Source::Sort { stage, sort } => {
+        Source::Sort { stage, sort } | Source::Deal { stage, sort, .. } => {
             let mut sorter = Sorter::new(sort, context)?;
             work.units.iter().try_for_each(|unit| {
                 for batch in read(context.input(*stage), unit.clone(), Portion::ALL).batches(context) {
@@ -70,8 +70,9 @@ fn read_files(scan: &Scan, bounds: Vec<Bound>, context: &Context, emit: Emit) ->
         bad_records,
         time_zone: context.time_zone.clone(),
     };
-    for split in &scan.splits {
-        for batch in context.attempt.resources.files.read(&scan.reader, split, &request)? {
+    for (split, batches) in context.attempt.resources.files.read_each(&scan.reader, &scan.splits, &request) {
+        context.file.update(|file| *file = Some(split.file().path.clone()));
+        for batch in batches? {
             emit(Batch::from(batch?).with_one_nan())?;
         }
     }

@@ -5,6 +5,7 @@ use mapfold_job::{Condition, Join, Portion, Shuffle, Source, Step, Task};
 use crate::context::{Context, Emit, Operator};
 use crate::group::Combiner;
 use crate::join::Joiner;
+use crate::program::Piped;
 use crate::shuffle::{OutputBuffer, read_all};
 use crate::sort::Sorter;
 use crate::source::produce;
@@ -16,6 +17,7 @@ type Chain<'a> = [Box<dyn Operator + 'a>];
 pub fn run(task: &Task, attempt: Attempt) -> Result<Output> {
     let (share, table_share) = shares(task, &attempt);
     let context = &Context::new(attempt, &task.settings, share);
+    let resources = &context.attempt.resources;
     context.counters().rows_expected.add(task.input.rows as usize);
     let mut chain: Vec<Box<dyn Operator>> = Vec::new();
     let (mut bounds, mut needs_source) = (Vec::new(), true);
@@ -48,7 +50,9 @@ pub fn run(task: &Task, attempt: Attempt) -> Result<Output> {
             Step::Window(window) => chain.push(Box::new(Window::new(window, context))),
             Step::Limit { skip, rows } => chain.push(Box::new(Limit { skip: *skip, rows: rows.unwrap_or(u64::MAX) })),
             Step::Unnest(plan) => chain.push(Box::new(unnest(plan, context))),
-            Step::Write { order, .. } => chain.push(Box::new(Write::new(order, context)?)),
+            Step::Write { order, .. } => chain.push(Box::new(Write::new(&resources.sinks, order, context)?)),
+            Step::WritePart { order, .. } => chain.push(Box::new(Write::new(&resources.part_sinks, order, context)?)),
+            Step::Program(program) => chain.push(Box::new(Piped::new(program, context)?)),
         }
         if let (Source::Scan(scan), Step::Filter(_) | Step::Project(_), 1..) =
             (&task.pipeline.source, step, context.skipped.limit)
@@ -108,13 +112,17 @@ fn shares(task: &Task, attempt: &Attempt) -> (usize, impl Fn(&Join) -> usize + u
     for step in &task.pipeline.steps {
         match step {
             Step::Join(join) => needed = needed.saturating_add(need(join)),
-            Step::Best { .. } | Step::Sort(_) | Step::Write { .. } => holders += 1,
+            Step::Best { .. } | Step::Sort(_) | Step::Write { .. } | Step::WritePart { .. } | Step::Program(_) => {
+                holders += 1
+            }
             _ => {}
         }
     }
     holders += u64::from(matches!(task.shuffle, Shuffle::Combine(_)));
-    holders +=
-        u64::from(matches!(task.pipeline.source, Source::Reduce { .. } | Source::Sort { .. } | Source::Join { .. }));
+    holders += u64::from(matches!(
+        task.pipeline.source,
+        Source::Reduce { .. } | Source::Sort { .. } | Source::Deal { .. } | Source::Join { .. }
+    ));
     let granted = needed.min(total / 2);
     let table_share = move |join: &Join| {
         // A little is kept for every table, or one large table would starve the small ones.

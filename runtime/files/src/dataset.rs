@@ -77,11 +77,11 @@ impl Files {
         let locations: Vec<&str> = locations.iter().map(AsRef::as_ref).collect();
         let mut files = Vec::new();
         for location in &locations {
-            let mut listed = self.system(location)?.list(location).map_err(|e| Error::io("read", location, &e))?;
+            let mut listed = self.list(location)?;
             if listed.is_empty() && locations.len() > 1 {
                 return Err(no_files(location));
             }
-            listed.sort_by(|a, b| a.path.cmp(&b.path));
+
             files.append(&mut listed);
         }
         let mut seen = std::collections::HashSet::new();

@@ -22,7 +22,10 @@ mod types;
 mod write;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
+
+use bytes::Bytes;
 
 pub use bounds::Bound;
 pub use confined::ConfinedFileSystem;
@@ -67,6 +70,33 @@ impl Files {
     /// The form of a location to store: it means the same from any working directory.
     pub fn absolute(&self, location: &str) -> Result<String> {
         self.system(location)?.absolute(location).map_err(|e| Error::io("find", location, &e))
+    }
+
+    /// The files that a file name, folder or glob stands for, in order of name.
+    pub fn list(&self, location: &str) -> Result<Vec<FileInfo>> {
+        let mut listed = self.system(location)?.list(location).map_err(|e| Error::io("read", location, &e))?;
+        listed.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(listed)
+    }
+
+    /// Starts a file of any bytes.
+    pub fn create_raw(&self, location: &str) -> Result<Box<dyn NewFile>> {
+        self.system(location)?.create(location).map_err(|e| Error::io("write", location, &e))
+    }
+
+    /// The bytes of ranges that follow one another in a file.
+    pub fn read_raw(
+        &self,
+        file: &FileInfo,
+        ranges: Vec<Range<u64>>,
+    ) -> Result<impl Iterator<Item = Result<Bytes>> + use<>> {
+        let input = self.input(file)?;
+        input.expect(ranges.first().zip(ranges.last()).map(|(first, last)| first.start..last.end).as_slice());
+        Ok(ranges.into_iter().map(move |range| input.read(range.start, (range.end - range.start) as usize)))
+    }
+
+    fn is_distant(&self, file: &FileInfo) -> bool {
+        self.system(&file.path).is_ok_and(FileSystem::is_distant)
     }
 
     fn system(&self, location: &str) -> Result<&dyn FileSystem> {

@@ -16,12 +16,14 @@ pub enum Format {
     JsonLines,
     Arrow,
     Xlsx,
+    /// Lines with tabs between their fields, and nothing else.
+    Text,
 }
 
 /// The delimiters that a CSV file may use without an option to say so.
 pub(crate) const DELIMITERS: &[u8] = b",;\t|";
 
-const FORMAT_HINT: &str = "name the format (parquet, csv, tsv, json, jsonl, arrow or xlsx) with STORED AS, \
+const FORMAT_HINT: &str = "name the format (parquet, csv, tsv, json, jsonl, arrow, xlsx or text) with STORED AS, \
                            or give the file that extension";
 
 impl Format {
@@ -35,14 +37,19 @@ impl Format {
             "jsonl" | "ndjson" => Self::JsonLines,
             "arrow" | "arrows" | "feather" | "ipc" => Self::Arrow,
             "xlsx" => Self::Xlsx,
-
+            "text" => Self::Text,
             _ => return None,
         })
     }
 
-    /// The format that a path's extension names, looking past `.gz` and `.zst`.
+    /// The format that a path's extension names, looking past `.gz` and `.zst`. Hadoop's names for the
+    /// parts of a job's output, such as `part-00000` and `part-r-00000`, stand for text.
     pub fn of_path(path: &str) -> Option<Self> {
-        let (stem, extension) = path.rsplit_once('.')?;
+        let name = path.rsplit('/').next()?;
+        let Some((stem, extension)) = name.rsplit_once('.') else {
+            let number = ["part-m-", "part-r-", "part-"].iter().find_map(|start| name.strip_prefix(start))?;
+            return number.parse::<u32>().ok().map(|_| Self::Text);
+        };
         match Compression::named(extension) {
             Some(_) => Self::of_path(stem),
             None => Self::named(extension),
@@ -55,8 +62,8 @@ impl Format {
         })
     }
 
-    pub(crate) fn is_text(self) -> bool {
-        matches!(self, Self::Csv | Self::Tsv | Self::Json | Self::JsonLines)
+    pub fn is_text(self) -> bool {
+        matches!(self, Self::Csv | Self::Tsv | Self::Json | Self::JsonLines | Self::Text)
     }
 
     pub(crate) fn delimiter(self) -> u8 {
@@ -70,6 +77,7 @@ impl Format {
             Self::Json | Self::JsonLines => "JSON",
             Self::Arrow => "Arrow",
             Self::Xlsx => "xlsx",
+            Self::Text => "text",
         }
     }
 }
@@ -152,7 +160,7 @@ impl Options {
     }
 
     pub fn format(&mut self) -> Result<Option<Format>> {
-        self.parsed("format", "parquet, csv, tsv, json, jsonl, arrow or xlsx", Format::named)
+        self.parsed("format", "parquet, csv, tsv, json, jsonl, arrow, xlsx or text", Format::named)
     }
 
     /// Refuses whatever nobody took.

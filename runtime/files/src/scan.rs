@@ -1,5 +1,6 @@
 //! Reads one split, and gives what its file holds the dataset's columns and types.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, StringViewArray, UInt32Array, new_null_array};
@@ -33,6 +34,27 @@ pub struct Request {
 pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 impl Files {
+    /// Each split's batches in turn. A few small distant ones are opened ahead, which starts their downloads.
+    pub fn read_each<'a>(
+        &'a self,
+        reader: &'a Reader,
+        splits: &'a [Split],
+        request: &'a Request,
+    ) -> impl Iterator<Item = (&'a Split, Result<Batches>)> {
+        const AHEAD_SPLITS: usize = 8;
+        const AHEAD_BYTES: u64 = 16 << 20;
+        let (mut unopened, mut open) = (splits.iter().peekable(), VecDeque::<(&Split, _)>::new());
+        std::iter::from_fn(move || {
+            while let Some(split) = unopened.next_if(|next| {
+                let held = || open.iter().map(|(split, _)| split.bytes).sum::<u64>() + next.bytes;
+                open.is_empty() || (self.is_distant(&next.file) && open.len() < AHEAD_SPLITS && held() <= AHEAD_BYTES)
+            }) {
+                open.push_back((split, self.read(reader, split, request)));
+            }
+            open.pop_front()
+        })
+    }
+
     pub fn read(&self, reader: &Reader, split: &Split, request: &Request) -> Result<Batches> {
         let (path, zone) = (&split.file.path, &request.time_zone);
         let field = |column: usize| reader.schema.fields()[column].clone();

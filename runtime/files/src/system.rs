@@ -1,6 +1,7 @@
 //! What mapfold needs of a file system. Locations reach it whole, scheme included.
 
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
@@ -37,11 +38,19 @@ pub trait FileSystem: Send + Sync {
     fn absolute(&self, location: &str) -> io::Result<String> {
         Ok(location.to_owned())
     }
+
+    /// Whether each request takes so long that several should be under way at once.
+    fn is_distant(&self) -> bool {
+        false
+    }
 }
 
 pub trait OpenFile: Send + Sync {
     /// Exactly `length` bytes, all within the file. Reads are as small as a page header.
     fn read_at(&self, offset: u64, length: usize) -> io::Result<Bytes>;
+
+    /// Says that each of these ranges is about to be read from its start on, all at the same pace.
+    fn expect(&self, _ranges: &[Range<u64>]) {}
 }
 
 /// A file being written. Dropping it leaves nothing behind.
@@ -90,6 +99,10 @@ impl Input {
 
     pub fn size(&self) -> u64 {
         self.info.size
+    }
+
+    pub fn expect(&self, ranges: &[Range<u64>]) {
+        self.file.expect(ranges);
     }
 
     /// Exactly `length` bytes. The range may come from the file itself, so it is checked first.

@@ -49,6 +49,7 @@ impl Budget {
             task_bytes: self.task_bytes as usize,
             batch_rows,
             sinks: Some(storage.clone()),
+            part_sinks: None,
         })
     }
 }

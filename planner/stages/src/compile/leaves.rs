@@ -4,9 +4,9 @@ use arrow::array::new_empty_array;
 use datafusion_common::ScalarValue;
 use datafusion_common::tree_node::TreeNodeRecursion;
 use datafusion_expr::{self as logical, EmptyRelation, LogicalPlan, TableScan, Values};
-use mapfold_files::{Dataset, Split};
+use mapfold_files::Dataset;
 use mapfold_job::{Scan, Source, Table};
-use mapfold_sql::{Series, Shared, SqlError, WorkTable, display_name};
+use mapfold_sql::{Series, Shared, WorkTable, display_name};
 
 use super::flow::{Attribute, Flow};
 use super::{Compiler, Sealed, attributes, unsupported};
@@ -67,16 +67,7 @@ impl Compiler<'_> {
     }
 
     fn files(&self, scan: &TableScan, dataset: &Dataset, wanted: Vec<usize>) -> Result<Flow> {
-        let split = |bytes| {
-            dataset.splits(&wanted, bytes).map_err(|e| SqlError { message: e.message, position: None, hint: e.hint })
-        };
-        let mut splits = split(self.sizing.max_split_bytes)?;
-        // Cutting inside a row group has a cost, so it is done only to keep all slots busy.
-        let slots = self.sizing.slots;
-        if splits.len() < 4 * slots {
-            let even = splits.iter().map(Split::bytes).sum::<u64>().div_ceil(2 * slots as u64);
-            splits = split(even.clamp(self.sizing.min_split_bytes, self.sizing.max_split_bytes))?;
-        }
+        let splits = crate::tables::splits(dataset, &wanted, self.sizing)?;
         let rows = splits.iter().map(|split| split.rows() as f64).sum();
         let mut columns = attributes(&scan.projected_schema, rows);
         if self.wants_statistics || self.outgrows_task(rows) {

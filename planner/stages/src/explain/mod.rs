@@ -117,7 +117,9 @@ fn source(source: &Source) -> (&'static str, String) {
         Source::Reduce { stage, aggregation } => {
             ("reduce", format!("merge the groups of {stage}: {}", groups(aggregation)))
         }
-        Source::Sort { stage, sort } => ("reduce", format!("sort the rows of {stage} by {}", order(&sort.keys))),
+        Source::Sort { stage, sort } | Source::Deal { stage, sort, .. } => {
+            ("reduce", format!("sort the rows of {stage} by {}", order(&sort.keys)))
+        }
         Source::Join { probe, join } => ("reduce", format!("read the rows of {probe}; {}", joining(join, ""))),
     }
 }
@@ -198,7 +200,8 @@ fn step(step: &Step) -> Vec<String> {
                 .join(", then ")
         }
         Step::Unnest(_) => "make a row of each item of a list".into(),
-        Step::Write { table, .. } => format!("write to {table}"),
+        Step::Write { table: target, .. } | Step::WritePart { folder: target, .. } => format!("write to {target}"),
+        Step::Program(program) => format!("pass through the {} `{}`", program.role.name(), program.command),
     };
     vec![line]
 }

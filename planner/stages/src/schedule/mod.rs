@@ -73,6 +73,11 @@ impl Schedule {
         let needed = (scanned.max().unwrap_or(0).saturating_mul(EXPANSION) / sizing.task_bytes.max(16 << 20))
             .min(MAX_PARTITIONS);
         sizing.hash_partitions = sizing.hash_partitions.max(needed as usize);
+        for pipeline in job.stages.iter().flat_map(|stage| &stage.pipelines) {
+            if let Source::Deal { tasks: Some(tasks), .. } = pipeline.source {
+                sizing.hash_partitions = sizing.hash_partitions.next_multiple_of(tasks);
+            }
+        }
         let waits: Vec<Vec<StageId>> = job.stages.iter().map(|stage| stage.waits_for().collect()).collect();
         Self {
             states: job.stages.iter().map(|_| State::Waiting).collect(),

@@ -53,7 +53,7 @@ impl Schedule {
         const SHORT_BYTES: u64 = 16 << 20;
         let needs = result.pipelines.iter().flat_map(|pipeline| &pipeline.steps).map(|step| match step {
             Step::Join(join) => self.table_bytes(join.build),
-            Step::Write { .. } => u64::MAX,
+            Step::Write { .. } | Step::WritePart { .. } => u64::MAX,
             _ => 0,
         });
         let bytes = needs.fold(SHORT_BYTES, u64::saturating_add);
@@ -90,6 +90,12 @@ impl Schedule {
             Source::Series { count, .. } => portions(*count, count.saturating_mul(8).min(1 << 40)),
             Source::Spread(stage) => portions(self.input(*stage).rows, self.input(*stage).bytes),
             Source::Reduce { stage, .. } | Source::Sort { stage, .. } => self.reducers(self.input(*stage), None),
+            Source::Deal { stage, tasks, .. } => {
+                let (size, partitions) = (self.input(*stage), self.sizing.hash_partitions);
+                let of = tasks.unwrap_or_else(|| self.sizing.tasks(size.rows, size.bytes).min(partitions));
+                let own = |index| index * partitions / of..(index + 1) * partitions / of;
+                (0..of).map(|index| Work { units: vec![own(index)], portion: Portion::ALL }).collect()
+            }
             Source::Join { probe, join } => {
                 let (mut both, probe) = (self.input(join.build).clone(), self.input(*probe));
                 both.add(&probe.partition_rows, probe.bytes);

@@ -128,7 +128,13 @@ impl<'a> OutputBuffer<'a> {
         };
         let sample = self.sampler.map(Sampler::finish).transpose()?.flatten();
         Ok(Output {
-            summary: Summary { partition_rows, bytes: bytes as u64, sample, bad_records: self.context.skipped.take() },
+            summary: Summary {
+                partition_rows,
+                bytes: bytes as u64,
+                sample,
+                bad_records: self.context.skipped.take(),
+                tallies: self.context.tallies.update(std::mem::take),
+            },
             stored,
         })
     }

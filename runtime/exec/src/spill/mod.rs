@@ -6,4 +6,5 @@ mod scratch;
 
 pub(crate) use merge::{Order, merge};
 pub(crate) use run::{Block, BlockReader, Run, RunWriter, decode, encode};
+pub(crate) use scratch::Folder;
 pub use scratch::Scratch;

@@ -18,7 +18,8 @@ pub struct Scratch {
     folder: Mutex<Weak<Folder>>,
 }
 
-struct Folder {
+/// Removed on drop, or else by the next process that starts.
+pub(crate) struct Folder {
     directory: TempDir,
     _lock: File,
 }
@@ -48,7 +49,7 @@ impl Scratch {
 
     pub(crate) fn create(&self) -> Result<(File, SpillFile)> {
         let folder = self.folder().map_err(|error| failure("create a spill folder in", &self.parent, &error))?;
-        let directory = folder.directory.path();
+        let directory = folder.path();
         let file = Builder::new().prefix("").suffix(".arrows").tempfile_in(directory);
         let (file, path) = file.map_err(|error| failure("create a spill file in", directory, &error))?.into_parts();
         Ok((file, SpillFile { path, _folder: folder }))
@@ -59,20 +60,31 @@ impl Scratch {
         if let Some(folder) = current.upgrade() {
             return Ok(folder);
         }
+        let folder = Arc::new(self.new_folder(0o700)?);
+        *current = Arc::downgrade(&folder);
+        Ok(folder)
+    }
+
+    pub(crate) fn new_folder(&self, mode: u32) -> io::Result<Folder> {
         loop {
             let directory =
                 Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(0o700)).tempdir_in(&self.parent)?;
             // Until it is locked, a process that is starting may take it for abandoned.
             match File::open(directory.path()).and_then(|lock| lock.lock().map(|()| lock)) {
                 Ok(lock) if directory.path().exists() => {
-                    let folder = Arc::new(Folder { directory, _lock: lock });
-                    *current = Arc::downgrade(&folder);
-                    return Ok(folder);
+                    lock.set_permissions(Permissions::from_mode(mode))?;
+                    return Ok(Folder { directory, _lock: lock });
                 }
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
                 _ => {}
             }
         }
+    }
+}
+
+impl Folder {
+    pub fn path(&self) -> &Path {
+        self.directory.path()
     }
 }
 

@@ -7,7 +7,7 @@ use mapfold_job::Expr;
 
 use crate::context::{Context, Emit, Operator};
 use crate::expr::Evaluator;
-use crate::{Batch, Error, Result, Sink};
+use crate::{Batch, Error, Result, Sink, Sinks};
 
 /// Emits each row once for each list of expressions. With one list it is a projection.
 pub(crate) struct Expand {
@@ -104,9 +104,12 @@ impl Operator for Coalesce {
 pub(crate) struct Write(Box<dyn Sink>);
 
 impl Write {
-    pub fn new(order: &[u8], context: &Context) -> Result<Self> {
-        let sinks = context.attempt.resources.sinks.as_ref();
-        sinks.ok_or_else(|| Error::query("this worker cannot write tables"))?.open(order, context.share).map(Self)
+    pub fn new(sinks: &Option<Arc<dyn Sinks>>, order: &[u8], context: &Context) -> Result<Self> {
+        sinks
+            .as_ref()
+            .ok_or_else(|| Error::query("this worker cannot write tables"))?
+            .open(order, context.share)
+            .map(Self)
     }
 }
 

@@ -5,6 +5,7 @@ mod cells;
 mod csv;
 mod ipc;
 mod json;
+mod lines;
 pub(crate) mod parquet;
 pub(crate) mod skipping;
 mod text;
@@ -32,6 +33,7 @@ pub(crate) enum Settings {
     Parquet,
     Csv(csv::CsvOptions),
     Json(Format, TextOptions),
+    Lines(TextOptions),
     Arrow,
 }
 
@@ -41,6 +43,7 @@ pub(crate) enum Part {
     RowGroup { index: usize, rows: Range<u64> },
     Csv { layout: Arc<csv::Layout>, range: Range<u64> },
     Json { layout: Arc<json::Layout>, range: Range<u64> },
+    Lines { fields: Fields, range: Range<u64> },
     Batches(Range<usize>),
 }
 
@@ -131,12 +134,16 @@ const SAMPLE_BYTES: u64 = 2 << 20;
 /// Many files share four such samples, but each gets at least this much.
 const MIN_SAMPLE_BYTES: u64 = 64 << 10;
 
+/// Inspecting a distant file is mostly waiting for it.
+const DISTANT_FILES_AT_ONCE: usize = 32;
+
 impl Settings {
     pub fn new(format: Format, options: &mut Options) -> Result<Self> {
         Ok(match format {
             Format::Parquet => Self::Parquet,
             Format::Csv | Format::Tsv => Self::Csv(csv::CsvOptions::new(format, options)?),
             Format::Json | Format::JsonLines => Self::Json(format, TextOptions::new(options, json::MAX_RECORD_BYTES)?),
+            Format::Text => Self::Lines(TextOptions::new(options, lines::MAX_RECORD_BYTES)?),
             Format::Arrow => Self::Arrow,
             Format::Xlsx => Self::Csv(csv::CsvOptions::for_workbook(options)?),
         })
@@ -147,6 +154,7 @@ impl Settings {
             Self::Parquet => Format::Parquet,
             Self::Csv(options) => options.format,
             Self::Json(format, _) => *format,
+            Self::Lines(_) => Format::Text,
             Self::Arrow => Format::Arrow,
         }
     }
@@ -168,6 +176,9 @@ impl Settings {
             Self::Json(_, options) => {
                 boxed(each_file(files, listed, |input| json::JsonFile::open(input, options, declared, budget))?)
             }
+            Self::Lines(options) => {
+                boxed(each_file(files, listed, |input| lines::LinesFile::open(input, options, declared))?)
+            }
             Self::Arrow => boxed(each_file(files, listed, ipc::ArrowFile::open)?),
         };
         let fields = match declared {
@@ -183,6 +194,9 @@ impl Settings {
 
     pub fn decoder(&self, files: &Files, split: &Split, wanted: Wanted) -> Result<Box<dyn Decoder>> {
         let input = files.input(&split.file)?;
+        if *self != Self::Parquet {
+            input.expect(std::slice::from_ref(&split.range));
+        }
         Ok(match (self, &split.part) {
             (Self::Parquet, Part::RowGroup { index, rows }) => {
                 parquet::decoder(files, input, *index, rows.clone(), &wanted)?
@@ -194,6 +208,13 @@ impl Settings {
             (Self::Json(_, options), Part::Json { layout, range }) => {
                 Box::new(json::JsonDecoder::new(Text::open(input, options)?, options, layout, range.clone(), wanted)?)
             }
+            (Self::Lines(options), Part::Lines { fields, range }) => Box::new(lines::LinesDecoder::new(
+                Text::open(input, options)?,
+                options,
+                fields,
+                range.clone(),
+                &wanted,
+            )?),
             (Self::Arrow, Part::Batches(range)) => Box::new(ipc::ArrowDecoder::new(input, range.clone(), wanted)?),
             _ => unreachable!("a split is read by the reader of its own dataset"),
         })
@@ -204,16 +225,21 @@ fn boxed(sources: Vec<impl Source + 'static>) -> Sources {
     sources.into_iter().map(|source| Box::new(source) as _).collect()
 }
 
-/// Inspects files on all cores, and reports the first of them that fails.
+/// Inspects files on all cores, or many at once if they are distant, and reports the first of them that fails.
 fn each_file<T: Send>(
     files: &Files,
     listed: &[FileInfo],
     inspect: impl Fn(Input) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
     let one = |file: &FileInfo| contain(&file.path, || inspect(files.input(file)?));
+    let all = || listed.par_iter().map(one).collect::<Vec<_>>().into_iter().collect();
     match listed {
         [file] => Ok(vec![one(file)?]),
-        _ => listed.par_iter().map(one).collect::<Vec<_>>().into_iter().collect(),
+        [first, ..] if files.is_distant(first) => {
+            let threads = rayon::ThreadPoolBuilder::new().num_threads(listed.len().min(DISTANT_FILES_AT_ONCE)).build();
+            threads.map_err(|error| Error::io("read", &first.path, &std::io::Error::other(error)))?.install(all)
+        }
+        _ => all(),
     }
 }
 

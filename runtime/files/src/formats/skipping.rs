@@ -18,6 +18,13 @@ pub struct BadRecord {
     pub cause: String,
 }
 
+impl BadRecord {
+    pub fn new(source: String, record: &[u8], cause: String) -> Self {
+        let kept = String::from_utf8_lossy(&record[..record.len().min(MAX_KEPT_BYTES)]);
+        Self { source, record: kept.trim_end_matches(['\n', '\r']).to_owned(), cause }
+    }
+}
+
 /// Takes a record and says whether to go on without it. If not, it is an error as usual.
 pub type BadRecords = Arc<dyn Fn(BadRecord) -> bool + Send + Sync>;
 
@@ -34,11 +41,6 @@ impl Skipper {
     /// Offers the bytes `record` of a block that lies at `offset`. Blocks come in order.
     pub fn skips(&mut self, block: &[u8], offset: u64, record: std::ops::Range<usize>, cause: &str) -> Result<bool> {
         let line = self.lines.line_at(offset)? + LineCounter::breaks(0, &block[..record.start]);
-        let kept = &block[record.start..record.end.min(record.start + MAX_KEPT_BYTES)];
-        Ok((self.hook)(BadRecord {
-            source: format!("{}, line {line}", self.lines.path()),
-            record: String::from_utf8_lossy(kept).trim_end_matches(['\n', '\r']).to_owned(),
-            cause: cause.to_owned(),
-        }))
+        Ok((self.hook)(BadRecord::new(format!("{}, line {line}", self.lines.path()), &block[record], cause.to_owned())))
     }
 }

@@ -72,8 +72,7 @@ impl Files {
         }
         let is_stream = extension.eq_ignore_ascii_case("arrows");
         Writer::start(location, format, is_stream, options, &schema, || {
-            let file = self.system(location)?.create(location);
-            file.and_then(|file| Sink::file(location, file, compression)).map_err(|e| Error::io("write", location, &e))
+            Sink::file(location, self.create_raw(location)?, compression).map_err(|e| Error::io("write", location, &e))
         })
     }
 }
@@ -130,6 +129,11 @@ impl Writer {
                 open(options)?,
             ),
             Format::Json | Format::JsonLines => Encoder::Json(JsonEncoder::new(format), open(options)?),
+            Format::Text => {
+                let cause =
+                    format!("cannot write {name} as text, which has no way to hold a tab, a line break or NULL");
+                return Err(Error::invalid(cause).with_hint("use the format tsv, with the option header false"));
+            }
         };
         Ok(Self { name: name.to_owned(), schema, encoder })
     }

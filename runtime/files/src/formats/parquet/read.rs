@@ -51,6 +51,10 @@ pub(crate) fn decoder(
 impl RowGroupDecoder {
     fn start(&mut self, footer: &Footer, index: usize, rows: Range<usize>, wanted: &Wanted) -> ParquetResult<()> {
         let group = footer.metadata().row_group(index);
+        let roots = wanted.fields.iter().filter_map(|field| field_position(&footer.fields, field.name()));
+        let chunks = roots.flat_map(|root| &group.columns()[footer.leaves[root].clone()]);
+        let extents = chunks.map(|chunk| chunk.byte_range()).map(|(start, length)| start..start + length);
+        self.input.expect(&extents.collect::<Vec<_>>());
         let mut bytes = 0u64;
         let mut others = Vec::new();
         for field in &wanted.fields {
