@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion_expr::{LogicalPlan, TableSource};
 
@@ -54,6 +55,15 @@ impl fmt::Display for TableName {
             Some(schema) => write!(f, "{schema}.{}", self.name),
             None => f.write_str(&self.name),
         }
+    }
+}
+
+/// A few rows that travel inside the plan.
+pub struct MemoryTable(pub RecordBatch);
+
+impl TableSource for MemoryTable {
+    fn schema(&self) -> SchemaRef {
+        self.0.schema()
     }
 }
 

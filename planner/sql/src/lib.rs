@@ -15,9 +15,11 @@ mod tree;
 
 use std::collections::BTreeMap;
 
+use arrow::array::RecordBatch;
+use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 
-pub use catalog::{Catalog, Options, Relation, Series, Shared, TableName, WorkTable};
+pub use catalog::{Catalog, MemoryTable, Options, Relation, Series, Shared, TableName, WorkTable};
 pub use error::{Position, SqlError};
 pub use mapfold_functions::type_name;
 pub use script::{ScriptStatement, Splitter, is_complete, split};
@@ -35,21 +37,66 @@ const MAX_PLAN_SIZE: usize = 500_000;
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub time_zone: String,
-    /// The values of `:name`, and of `$1` or the first `?` under the key `1`. Text acts as a
-    /// string literal does: it takes the type that its place calls for.
+    /// The values of `:name`. Text acts as a string literal does: it takes the type that its place
+    /// calls for.
     pub variables: BTreeMap<String, ScalarValue>,
+    /// A column for each `?` or `$1`. It has one row, unless the statement [`takes_many_rows`].
+    /// Without it, a variable named `1` is the first parameter.
+    pub parameters: Option<RecordBatch>,
+    /// What `now()` is, in place of the clock, for a statement that is planned a second time.
+    pub now: Option<std::time::SystemTime>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { time_zone: "UTC".to_owned(), variables: BTreeMap::new() }
+        Self { time_zone: "UTC".to_owned(), variables: BTreeMap::new(), parameters: None, now: None }
     }
 }
 
 /// Plans one statement. The deepest that is allowed needs a stack of 256 MiB.
 pub fn plan(sql: &str, catalog: &dyn Catalog, settings: &Settings) -> Result<Statement, SqlError> {
-    let context = tree::Context::new(&settings.time_zone);
-    bind::Binder::new(&context, catalog, settings).statement(parse::statement(sql)?)
+    bind(parse::statement(sql)?, catalog, settings, None)
+}
+
+/// What is known of a statement before its parameters have values.
+pub struct Prepared {
+    /// To look at, not to run. There is none if a value decides the plan, as a file's path does.
+    pub statement: Option<Statement>,
+    /// The type that each one's place calls for, or else text.
+    pub parameters: Vec<DataType>,
+}
+
+pub fn prepare(sql: &str, catalog: &dyn Catalog, settings: &Settings) -> Result<Prepared, SqlError> {
+    let ((syntax, count), unbound) = (parse::statement(sql)?, bind::Unbound::default());
+    let statement = match bind((syntax, count), catalog, settings, Some(&unbound)) {
+        Err(_) if unbound.is_value_needed.get() => None,
+        planned => Some(planned?),
+    };
+    let mut types = unbound.types.take();
+    let parameters = (0..count).map(|place| types.remove(&place).unwrap_or(DataType::Utf8View)).collect();
+    Ok(Prepared { statement, parameters })
+}
+
+/// Whether one plan can serve any number of rows of parameters, as for a plain INSERT ... VALUES.
+pub fn takes_many_rows(sql: &str) -> bool {
+    parse::statement(sql).is_ok_and(|(syntax, _)| syntax.takes_many_rows())
+}
+
+fn bind(
+    (syntax, wanted): (parse::Syntax, usize),
+    catalog: &dyn Catalog,
+    settings: &Settings,
+    unbound: Option<&bind::Unbound>,
+) -> Result<Statement, SqlError> {
+    match settings.parameters.as_ref().map(|given| (given.num_columns(), given.num_rows())) {
+        Some((given, _)) if given != wanted => {
+            Err(SqlError::new(format!("the number of parameters is {wanted}, and the number of values {given}")))
+        }
+        Some((_, rows)) if rows != 1 && !syntax.takes_many_rows() => {
+            Err(SqlError::new(format!("this statement takes one row of values, and {rows} are bound")))
+        }
+        _ => bind::Binder::new(&tree::Context::new(settings), catalog, settings, unbound).statement(syntax),
+    }
 }
 
 /// A plan's column name without the `#number` that makes it unique.

@@ -221,7 +221,8 @@ impl Binder<'_> {
         let args = self.arguments(name, function.as_ref(), args)?;
         let constants: Vec<Option<&ScalarValue>> = args.iter().map(|arg| arg.expr.as_literal()).collect();
         let returned = function
-            .return_field_from_args(ReturnFieldArgs { arg_fields: &fields_of(&args), scalar_arguments: &constants })?;
+            .return_field_from_args(ReturnFieldArgs { arg_fields: &fields_of(&args), scalar_arguments: &constants })
+            .inspect_err(|_| self.note_need(&args))?;
         let call =
             Expr::ScalarFunction(ScalarFunction::new_udf(function, args.into_iter().map(|arg| arg.expr).collect()));
         let wanted = match (returned.data_type(), name) {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field};
 use datafusion_common::ScalarValue;
 use datafusion_expr::{TableSource, lit};
-use sqlparser::ast::{self, Ident, SetExpr, Spanned};
+use sqlparser::ast::{self, Ident, Spanned};
 
 use super::scope::{Frame, Source};
 use super::{Binder, Typed, same_name};
 use crate::error::{Result, SqlError};
-use crate::parse::Name;
+use crate::parse::{Name, bare_values};
 use crate::tree::exprs::{aggregate_call, not_distinct};
 use crate::tree::nodes::{self, fields};
 use crate::{Query, Statement};
@@ -73,14 +73,16 @@ impl Binder<'_> {
                 given
             })
         };
-        let bare =
-            query.with.is_none() && query.order_by.is_none() && query.limit_clause.is_none() && query.fetch.is_none();
-        let rows = match query.body.as_ref() {
-            SetExpr::Values(rows) if bare && !by_name && query.locks.is_empty() => self.values(
-                rows,
-                &filled(&named)?.into_iter().map(|place| Arc::new(columns[place].clone())).collect::<Vec<_>>(),
-            )?,
-            _ => self.query(query)?,
+        let rows = match bare_values(query).filter(|_| !by_name) {
+            Some(rows) => {
+                let wanted: Vec<_> =
+                    filled(&named)?.into_iter().map(|place| Arc::new(columns[place].clone())).collect();
+                match &self.settings.parameters {
+                    Some(many) if many.num_rows() != 1 => self.values_for_each(many, rows, &wanted)?,
+                    _ => self.values(rows, &wanted)?,
+                }
+            }
+            None => self.query(query)?,
         };
         if by_name {
             named = rows.names.iter().map(Ident::new).collect();

@@ -19,6 +19,7 @@ impl Binder<'_> {
 
     /// `function` is `cast` or `try_cast`.
     pub(super) fn convert(&self, function: &str, value: Typed, to: &DataType) -> Result<Typed> {
+        self.note_conversion(&value, to);
         if value.data_type == *to {
             return Ok(Typed::new(value.expr, value.data_type));
         }

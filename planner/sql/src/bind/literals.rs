@@ -35,7 +35,7 @@ impl Binder<'_> {
             Value::Number(written, false) => number(written),
             Value::Boolean(truth) => Ok(Typed::constant(*truth)),
             Value::Null => Ok(Typed::constant(ScalarValue::Null)),
-            Value::Placeholder(name) => self.variable(name),
+            Value::Placeholder(name) => self.placeholder(name),
             Value::HexStringLiteral(_) => {
                 Err(SqlError::unsupported("a hexadecimal constant").with_hint("use unhex('...')"))
             }
@@ -44,26 +44,6 @@ impl Binder<'_> {
                 None => Err(SqlError::unsupported(format!("the constant {value}"))),
             },
         }
-    }
-
-    fn variable(&self, written: &str) -> Result<Typed> {
-        let name = &written[1..];
-        if let Some(expansion) = &self.expansion {
-            return self.copy(expansion.argument(name));
-        }
-        if !self.views.is_empty() {
-            return Err(SqlError::new(format!("a view cannot use the variable {written}")));
-        }
-        let Some(value) = self.settings.variables.get(name) else {
-            let error = SqlError::new(format!("{written} has no value"))
-                .with_hint(format!("give it one with --var {name}=VALUE"));
-            return Err(error.suggest(name, self.settings.variables.keys()));
-        };
-        Ok(match value.try_as_str() {
-            Some(Some(text)) => Typed::text(text).loosened(),
-            Some(None) => Typed::constant(ScalarValue::Null),
-            None => Typed::constant(value.clone()).loosened(),
-        })
     }
 
     pub(super) fn interval(&mut self, interval: &Interval) -> Result<Typed> {
@@ -121,7 +101,10 @@ impl Binder<'_> {
 
     /// A constant that counts rows. NULL is no count.
     pub(super) fn count(&mut self, written: &Expr, clause: &str) -> Result<Option<u64>> {
-        let value = self.constant(written, &HUGEINT, clause)?;
+        let value = self.expr(written)?;
+        self.note_conversion(&value, &DataType::Int64);
+        let value = self.cast(value, &HUGEINT).and_then(|value| self.value_of(value, &HUGEINT, clause));
+        let value = value.map_err(|error| error.at(written.span()))?;
         match value {
             ScalarValue::Decimal128(Some(count @ 0..), ..) => Ok(Some(count.min(i64::MAX.into()) as u64)),
             _ if value.is_null() => Ok(None),
@@ -135,6 +118,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn value_of(&self, value: Typed, data_type: &DataType, what: &str) -> Result<ScalarValue> {
+        self.note_need(std::slice::from_ref(&value));
         let expr = self.cast(value, data_type)?.expr;
         if exprs::reads(&expr, |_| true) || exprs::has_subquery(&expr) {
             return Err(SqlError::new(format!("{what} must be a constant")));

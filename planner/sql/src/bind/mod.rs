@@ -16,6 +16,7 @@ mod joins;
 mod literals;
 mod macros;
 mod operators;
+mod parameters;
 mod query;
 mod scope;
 mod select;
@@ -34,6 +35,7 @@ use datafusion_common::ScalarValue;
 use datafusion_expr::{Expr, LogicalPlan};
 use sqlparser::tokenizer::Span;
 
+pub use self::parameters::Unbound;
 use crate::error::{Result, SqlError};
 use crate::tree::{Context, exprs};
 use crate::{Catalog, MAX_DEPTH, Settings};
@@ -53,6 +55,10 @@ pub struct Binder<'a> {
     views: Vec<String>,
     /// The paths in the view being defined, by where they start and end.
     view_paths: Option<BTreeMap<Span, String>>,
+    /// Set while a statement is prepared.
+    unbound: Option<&'a Unbound>,
+    /// What the parameters are while many rows of them are inserted.
+    parameter_columns: Vec<FieldRef>,
     depth: usize,
 }
 
@@ -106,7 +112,12 @@ struct Rows {
 }
 
 impl<'a> Binder<'a> {
-    pub fn new(context: &'a Context, catalog: &'a dyn Catalog, settings: &'a Settings) -> Self {
+    pub fn new(
+        context: &'a Context,
+        catalog: &'a dyn Catalog,
+        settings: &'a Settings,
+        unbound: Option<&'a Unbound>,
+    ) -> Self {
         Self {
             context,
             catalog,
@@ -117,6 +128,8 @@ impl<'a> Binder<'a> {
             expansion: None,
             views: Vec::new(),
             view_paths: None,
+            unbound,
+            parameter_columns: Vec::new(),
             depth: 0,
         }
     }

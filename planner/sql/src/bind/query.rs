@@ -93,6 +93,19 @@ impl Binder<'_> {
         self.reordered(Source::new(rows, None), names, tail)
     }
 
+    /// One of the values of VALUES, and the column that it is to go into.
+    pub(super) fn listed_value(&mut self, written: &ast::Expr, column: Option<&FieldRef>) -> Result<Typed> {
+        let (value, _) = self.within(Frame::default(), |binder| {
+            let value = binder.expr(written)?;
+            binder.plain(&value.expr, "VALUES")?;
+            match column {
+                Some(field) => binder.coerce(value, field.data_type()).map_err(|error| error.at(written.span())),
+                None => Ok(value),
+            }
+        })?;
+        Ok(value)
+    }
+
     /// `wanted` are the types of the first columns, when they are to go into a table.
     pub(super) fn values(&mut self, written: &ast::Values, wanted: &[FieldRef]) -> Result<Rows> {
         let width = written.rows.first().map_or(0, |row| row.content.len());
@@ -103,17 +116,7 @@ impl Binder<'_> {
                 return Err(SqlError::new(message).at(row.opening_token.0.span));
             }
             for (place, written) in row.content.iter().enumerate() {
-                let (value, _) = self.within(Frame::default(), |binder| {
-                    let value = binder.expr(written)?;
-                    binder.plain(&value.expr, "VALUES")?;
-                    match wanted.get(place) {
-                        Some(field) => {
-                            binder.coerce(value, field.data_type()).map_err(|error| error.at(written.span()))
-                        }
-                        None => Ok(value),
-                    }
-                })?;
-                columns[place].push(value);
+                columns[place].push(self.listed_value(written, wanted.get(place))?);
             }
         }
         let names: Vec<String> = (0..width).map(|place| format!("col{place}")).collect();

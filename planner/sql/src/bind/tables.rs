@@ -237,6 +237,7 @@ impl Binder<'_> {
     }
 
     fn paths(&self, name: &str, mut args: Vec<Typed>) -> Result<Vec<String>> {
+        self.note_need(&args);
         let misuse =
             SqlError::new(format!("{name} takes a path or a list of paths, and then options such as header = true"));
         let Some(given) = args.pop().filter(|_| args.is_empty()) else { return Err(misuse) };

@@ -18,7 +18,7 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
 
 pub use repairs::FLOOR_DIVIDE;
-pub use syntax::{ColumnDefinition, Name, Syntax};
+pub use syntax::{ColumnDefinition, Name, Syntax, bare_values};
 
 use crate::error::{Result, SqlError};
 use crate::{MAX_DEPTH, Options, Statement, TableName};
@@ -28,8 +28,12 @@ const STATEMENTS: [&str; 17] = [
     "TRUNCATE", "SET", "RESET", "SHOW", "DESCRIBE",
 ];
 
-pub fn statement(sql: &str) -> Result<Syntax> {
-    read(sql, Reader::statement)
+/// A statement, and how many parameters it takes.
+pub fn statement(sql: &str) -> Result<(Syntax, usize)> {
+    read(sql, |reader| {
+        let syntax = reader.statement()?;
+        Ok((syntax, tokens::parameters((0..reader.parser.index()).map(|index| reader.parser.token_at(index)))?))
+    })
 }
 
 pub fn query(sql: &str) -> Result<Box<Query>> {
@@ -294,6 +298,10 @@ impl<'a> Reader<'a> {
                 self.takes("TABLE");
                 Ok(Syntax::Describe(self.source()?))
             }
+            "BEGIN" | "COMMIT" | "START" | "ROLLBACK" | "ABORT" | "SAVEPOINT" => Err(SqlError {
+                message: "there are no transactions: each statement commits by itself, and cannot be undone".into(),
+                ..unknown
+            }),
             _ => Err(unknown.suggest(&first, STATEMENTS)),
         }
     }

@@ -1,6 +1,8 @@
 //! Statements as they were written.
 
-use sqlparser::ast::{DataType, Expr, Ident, ObjectName, Query, SetExpr, TableFactor};
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{DataType, Expr, Ident, ObjectName, Query, SetExpr, TableFactor, Values, Visit, Visitor};
 use sqlparser::tokenizer::{Location, Span};
 
 use crate::error::Result;
@@ -83,6 +85,28 @@ pub enum Syntax {
         assignments: Vec<(Ident, Expr)>,
         condition: Option<Box<Expr>>,
     },
+}
+
+impl Syntax {
+    /// Whether doing it once for many rows of parameters is the same as doing it for each in turn.
+    pub fn takes_many_rows(&self) -> bool {
+        struct Subqueries;
+        impl Visitor for Subqueries {
+            type Break = ();
+            fn pre_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
+                ControlFlow::Break(())
+            }
+        }
+        let Self::Insert { overwrite: false, by_name: false, partition, query, .. } = self else { return false };
+        partition.is_empty() && bare_values(query).is_some_and(|rows| rows.visit(&mut Subqueries).is_continue())
+    }
+}
+
+/// A query that is VALUES and nothing more.
+pub fn bare_values(query: &Query) -> Option<&Values> {
+    let SetExpr::Values(rows) = query.body.as_ref() else { return None };
+    let is_limited = query.limit_clause.is_some() || query.fetch.is_some();
+    (query.with.is_none() && query.order_by.is_none() && !is_limited && query.locks.is_empty()).then_some(rows)
 }
 
 impl From<Statement> for Syntax {

@@ -15,6 +15,24 @@ const MAX_EXPRESSION_TOKENS: usize = 50_000;
 /// Set operations in one statement.
 const MAX_SET_OPERATIONS: usize = 5000;
 
+/// As many as a JDBC driver can count.
+const MAX_PARAMETERS: usize = 65_535;
+
+/// The highest number of a parameter.
+pub fn parameters<'t>(mut tokens: impl Iterator<Item = &'t TokenWithSpan>) -> Result<usize> {
+    tokens.try_fold(0, |highest, token| match &token.token {
+        Token::Placeholder(name) if is_numbered(name) => match name[1..].parse() {
+            Ok(number @ 1..=MAX_PARAMETERS) => Ok(highest.max(number)),
+            _ => Err(SqlError::new(format!("parameters are numbered from 1 to {MAX_PARAMETERS}")).at(token.span)),
+        },
+        _ => Ok(highest),
+    })
+}
+
+fn is_numbered(placeholder: &str) -> bool {
+    placeholder.len() > 1 && placeholder.bytes().skip(1).all(|byte| byte.is_ascii_digit())
+}
+
 pub fn tokens(sql: &str) -> Result<Vec<TokenWithSpan>> {
     if sql.len() > MAX_STATEMENT_BYTES {
         let message = format!("the statement is too long: the limit is {} MiB", MAX_STATEMENT_BYTES >> 20);
@@ -25,7 +43,7 @@ pub fn tokens(sql: &str) -> Result<Vec<TokenWithSpan>> {
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     // The length of the run at each open bracket, counted from the outermost.
     let (mut opened, mut run, mut set_operations, mut marks) = (Vec::new(), 0, 0, 0);
-    let (mut cases, mut prefixes) = (0usize, 0);
+    let (mut cases, mut prefixes, mut has_numbers) = (0usize, 0, false);
     for token in &mut tokens {
         run += 1;
         let is_prefix =
@@ -42,9 +60,12 @@ pub fn tokens(sql: &str) -> Result<Vec<TokenWithSpan>> {
                 marks += 1;
                 *name = format!("${marks}");
             }
+            Token::Placeholder(name) => has_numbers |= is_numbered(name),
             _ => {}
         }
-        let refusal = if opened.len() + cases + prefixes > MAX_DEPTH {
+        let refusal = if marks > 0 && has_numbers {
+            SqlError::new("a statement cannot have both ? and numbered parameters")
+        } else if opened.len() + cases + prefixes > MAX_DEPTH {
             SqlError::too_deep()
         } else if run > MAX_EXPRESSION_TOKENS {
             SqlError::new(format!("the expression is too long: the limit is {MAX_EXPRESSION_TOKENS} tokens"))

@@ -19,7 +19,7 @@ use datafusion_expr::execution_props::ExecutionProps;
 use datafusion_expr::{Expr, LogicalPlan};
 
 use crate::error::{Result, SqlError};
-use crate::{MAX_PLAN_SIZE, display_name};
+use crate::{MAX_PLAN_SIZE, Settings, display_name};
 
 /// What all the planning of one statement shares.
 pub struct Context {
@@ -30,10 +30,11 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(time_zone: &str) -> Self {
-        let config = mapfold_functions::config(time_zone);
+    pub fn new(settings: &Settings) -> Self {
+        let config = mapfold_functions::config(&settings.time_zone);
         let mut props = ExecutionProps::new();
         props.mark_start_execution(Arc::clone(&config));
+        props.query_execution_start_time = settings.now.map(Into::into).or(props.query_execution_start_time);
         Self { config, props, last_number: Cell::new(0), size: Cell::new(0) }
     }
 

@@ -1,0 +1,117 @@
+//! `?`, `$1` and `:name`. A value is never written into the text: it becomes a constant of the plan
+//! or, when an INSERT has many rows of them, a column.
+//!
+//! Before it has a value a parameter is a NULL that acts as a string literal does, and the first
+//! type that it is converted to is the one that it is said to have.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, FieldRef};
+use datafusion_common::ScalarValue;
+use datafusion_common::metadata::FieldMetadata;
+use datafusion_expr::Expr;
+use sqlparser::ast;
+
+use super::{Binder, Rows, Typed};
+use crate::MemoryTable;
+use crate::error::{Result, SqlError};
+use crate::tree::nodes::{self, fields};
+
+/// The key under which a NULL that stands for a parameter carries its place.
+const PLACE: &str = "parameter";
+
+/// What binding learns of parameters that have no values yet.
+#[derive(Default)]
+pub struct Unbound {
+    /// By place, from 0.
+    pub types: RefCell<BTreeMap<usize, DataType>>,
+    /// Whether planning has asked for the value of one, as it does for a file's path.
+    pub is_value_needed: Cell<bool>,
+}
+
+fn unbound_place(value: &Typed) -> Option<usize> {
+    let Expr::Literal(_, Some(metadata)) = &value.expr else { return None };
+    metadata.inner().get(PLACE)?.parse().ok()
+}
+
+/// Text acts as a string literal does.
+fn as_written(value: &ScalarValue) -> Typed {
+    match value.try_as_str() {
+        Some(Some(text)) => Typed::text(text).loosened(),
+        _ if value.is_null() => Typed::constant(ScalarValue::Null),
+        _ => Typed::constant(value.clone()).loosened(),
+    }
+}
+
+impl Binder<'_> {
+    pub(super) fn placeholder(&self, written: &str) -> Result<Typed> {
+        let name = &written[1..];
+        if let Some(expansion) = &self.expansion {
+            return self.copy(expansion.argument(name));
+        }
+        if !self.views.is_empty() {
+            return Err(SqlError::new(format!("a view cannot use the variable {written}")));
+        }
+        let place = name.parse::<usize>().ok().and_then(|number| number.checked_sub(1));
+        match (place, &self.settings.parameters, self.settings.variables.get(name)) {
+            (Some(place), ..) if let Some(column) = self.parameter_columns.get(place) => Ok(Typed::column(column)),
+            (Some(place), Some(row), _) => Ok(as_written(&ScalarValue::try_from_array(row.column(place), 0)?)),
+            (.., Some(value)) => Ok(as_written(value)),
+            (Some(place), ..) if self.unbound.is_some() => {
+                let metadata = FieldMetadata::from(BTreeMap::from([(PLACE.to_owned(), place.to_string())]));
+                let null = Expr::Literal(ScalarValue::Utf8View(None), Some(metadata));
+                Ok(Typed::new(null, DataType::Utf8View).loosened())
+            }
+            _ => Err(SqlError::new(format!("{written} has no value"))
+                .with_hint(format!("bind one to it or, in the shell, give it one with --var {name}=VALUE"))
+                .suggest(name, self.settings.variables.keys())),
+        }
+    }
+
+    pub(super) fn note_conversion(&self, value: &Typed, to: &DataType) {
+        if let (Some(unbound), Some(place)) = (self.unbound, unbound_place(value))
+            && !to.is_null()
+        {
+            unbound.types.borrow_mut().entry(place).or_insert_with(|| to.clone());
+        }
+    }
+
+    /// Planning cannot go on without these values. That is no fault if one is yet to be bound.
+    pub(super) fn note_need(&self, values: &[Typed]) {
+        if let Some(unbound) = self.unbound
+            && values.iter().any(|value| unbound_place(value).is_some())
+        {
+            unbound.is_value_needed.set(true);
+        }
+    }
+
+    /// The VALUES of an INSERT, once for each row of `parameters`.
+    pub(super) fn values_for_each(
+        &mut self,
+        parameters: &RecordBatch,
+        written: &ast::Values,
+        wanted: &[FieldRef],
+    ) -> Result<Rows> {
+        let source = Arc::new(MemoryTable(parameters.clone()));
+        let mut parts = Vec::new();
+        for row in &written.rows {
+            if row.content.len() != wanted.len() {
+                let message = format!("this row has {} values for {} columns", row.content.len(), wanted.len());
+                return Err(SqlError::new(message).at(row.opening_token.0.span));
+            }
+            let scan = self.scan("parameters", source.clone())?.plan;
+            self.parameter_columns = fields(&scan).to_vec();
+            let item = |(written, field): (_, &FieldRef)| {
+                Ok((self.listed_value(written, Some(field))?.expr, self.context.field(field.name(), field.data_type())))
+            };
+            let items = row.content.iter().zip(wanted).map(item).collect::<Result<_>>()?;
+            parts.push(nodes::project(scan, items)?);
+        }
+        let outputs: Vec<_> = wanted.iter().map(|field| self.context.field(field.name(), field.data_type())).collect();
+        let names = wanted.iter().map(|field| field.name().clone()).collect();
+        Ok(Rows { plan: nodes::union(parts, &outputs)?, names })
+    }
+}
