@@ -18,6 +18,10 @@ pub struct Jobs {
     /// The epoch of each worker's connection.
     pub connections: Vec<Option<u64>>,
     draining: BTreeSet<usize>,
+    /// The work that connected workers have offered.
+    offered: BTreeMap<Work, usize>,
+    /// The attempts that hold a slot on each worker.
+    busy: BTreeMap<AttemptId, usize>,
     open: BTreeMap<JobId, Job>,
     submitted: u64,
     alarm: Option<Duration>,
@@ -28,6 +32,10 @@ struct Job {
     /// Submitted after the faults, it has no excuse to fail.
     must_succeed: bool,
     stages: Vec<Stage>,
+    /// Counts the trackers that it has had, and says whether the present one knows it.
+    trackers: u32,
+    is_submitted: bool,
+
     /// Launched, and neither ended nor killed, with their workers.
     running: BTreeMap<AttemptId, usize>,
     succeeded: BTreeMap<AttemptId, Rc<Output>>,
@@ -47,19 +55,30 @@ struct Stage {
 
 impl Jobs {
     pub fn new(workers: usize) -> Jobs {
-        let (draining, open) = Default::default();
+        let (draining, offered, busy, open) = Default::default();
         Jobs {
             tracker: JobTracker::default(),
             connections: vec![None; workers],
             draining,
+            offered,
+            busy,
             open,
             submitted: 0,
             alarm: None,
         }
     }
+
+    pub fn is_open(&self, job: JobId) -> bool {
+        self.open.contains_key(&job)
+    }
 }
 
 impl Job {
+    fn new(spec: JobSpec, must_succeed: bool, stages: Vec<Stage>, trackers: u32) -> Job {
+        let (running, succeeded, committed, lost) = Default::default();
+        Job { spec, must_succeed, stages, trackers, is_submitted: false, running, succeeded, committed, lost }
+    }
+
     /// `None` unless every task of the stage is committed.
     fn outputs(&self, job: JobId, stage: u32) -> Option<Vec<Rc<Output>>> {
         let tasks = 0..self.stages[stage as usize].blocks.len() as u32;
@@ -116,21 +135,52 @@ impl World {
             "submit",
             (job, &spec, Vec::from_iter(stages.iter().map(|stage| (stage.blocks.len(), &stage.reads)))),
         );
-        let (running, succeeded, committed, lost) = Default::default();
-        self.jobs
-            .open
-            .insert(job, Job { spec: spec.clone(), must_succeed, stages, running, succeeded, committed, lost });
+        self.jobs.open.insert(job, Job::new(spec, must_succeed, stages, 0));
         self.pin_for(job);
-        self.step(Event::JobSubmitted { job, spec });
-        self.advance(job);
+        self.hand_in(job, 0);
         if self.is_unlucky(0.1) {
             self.within(5000, move |world| world.close(job, "job cancelled"));
         }
     }
 
+    fn hand_in(&mut self, id: JobId, trackers: u32) {
+        let Some(job) = self.jobs.open.get_mut(&id).filter(|job| job.trackers == trackers) else { return };
+        job.is_submitted = true;
+        let spec = job.spec.clone();
+        self.step(Event::JobSubmitted { job: id, spec });
+        self.advance(id);
+    }
+
+    /// Another master leads, and knows only each job's plan. Until they notice, workers obey the old one.
+    pub fn change_job_tracker(&mut self) {
+        self.tell("new job tracker", ());
+        let (open, submitted) = (std::mem::take(&mut self.jobs.open), self.jobs.submitted);
+        self.jobs = Jobs { submitted, ..Jobs::new(self.machines.len()) };
+        self.configure();
+        for (id, Job { spec, must_succeed, mut stages, trackers, .. }) in open {
+            stages.iter_mut().for_each(|stage| (stage.is_added, stage.is_done) = (false, false));
+            self.jobs.open.insert(id, Job::new(spec, must_succeed, stages, trackers + 1));
+            self.within(3000, move |world| world.hand_in(id, trackers + 1));
+        }
+        for index in 0..self.machines.len() {
+            self.within(2000, move |world| {
+                if world.machines[index].is_up {
+                    world.connect(index);
+                }
+            });
+        }
+    }
+
+    /// Returns those that are of use.
+    pub fn note_offers(&mut self, index: usize, mut holds: Vec<Work>) -> Vec<Work> {
+        holds.retain(|work| self.jobs.is_open(work.job));
+        self.jobs.offered.extend(holds.iter().map(|work| (*work, index)));
+        holds
+    }
+
     /// Adds the stages whose inputs are done.
     fn advance(&mut self, id: JobId) {
-        while let Some(Job { stages, .. }) = self.jobs.open.get_mut(&id) {
+        while let Some(Job { stages, is_submitted: true, .. }) = self.jobs.open.get_mut(&id) {
             let is_ready =
                 |stage: &Stage| !stage.is_added && stage.reads.iter().all(|read| stages[*read as usize].is_done);
             let Some(number) = stages.iter().position(is_ready) else { return };
@@ -138,18 +188,19 @@ impl World {
             stage.is_added = true;
             let kind = if stage.reads.is_empty() { Kind::Map } else { Kind::Reduce };
             let (reads, blocks) = (stage.reads.iter().copied().map(RunId).collect(), stage.blocks.clone());
-            let task = |block: Option<_>| TaskSpec {
+            let task = |(index, block): (u64, Option<_>)| TaskSpec {
+                digest: Some((number as u64) << 32 | index),
                 near: block.map(|id| self.near(id)).unwrap_or_default(),
                 bytes: 64 << 20,
             };
-            let spec = StageSpec { kind, reads, tasks: blocks.into_iter().map(task).collect() };
+            let spec = StageSpec { kind, reads, tasks: (0..).zip(blocks).map(task).collect() };
             self.step(Event::StageAdded { job: id, run: RunId(number as u32), spec });
         }
     }
 
     /// The owner fetches the last stage's outputs, until it has them all.
     fn collect(&mut self, id: JobId) {
-        let Some(job) = self.jobs.open.get(&id) else { return };
+        let Some(job) = self.jobs.open.get(&id).filter(|job| job.stages.last().unwrap().is_done) else { return };
         if let Some(outputs) = job.outputs(id, job.stages.len() as u32 - 1) {
             let Some(lost) = outputs.iter().find(|output| !self.can_fetch(None, output)) else {
                 let mut lineage = BTreeMap::new();
@@ -181,6 +232,8 @@ impl World {
 
     pub fn forget_worker(&mut self, index: usize) {
         self.jobs.connections[index] = None;
+        self.jobs.offered.retain(|_, holder| *holder != index);
+        self.jobs.busy.retain(|_, worker| *worker != index);
         self.jobs.draining.remove(&index);
         for Job { running, committed, lost, .. } in self.jobs.open.values_mut() {
             running.retain(|_, worker| *worker != index);
@@ -189,6 +242,7 @@ impl World {
     }
 
     pub fn note_end(&mut self, attempt: AttemptId, outcome: &Result<Rc<Output>, Failure<Why>>) {
+        self.jobs.busy.remove(&attempt);
         let Some(job) = self.jobs.open.get_mut(&attempt.task.job) else { return };
         match (job.running.remove(&attempt), outcome) {
             (None, _) => {}
@@ -216,7 +270,7 @@ impl World {
 
     fn obey(&mut self, command: Command<Why>) {
         let what = match &command {
-            Command::Launch { is_backup: true, .. } => "backup",
+            Command::Launch { reason: Reason::Backup, .. } => "backup",
             Command::Kill { reason: KillReason::Hung, .. } => "hung",
             Command::Kill { reason: KillReason::Preempted, .. } => "preempted",
             Command::Redo { .. } => "redo",
@@ -226,14 +280,16 @@ impl World {
         };
         self.tell(what, &command);
         match command {
-            Command::Launch { attempt, worker, .. } => self.launch(attempt, worker.0 as usize),
+            Command::Launch { attempt, worker, reason, work, .. } => {
+                self.launch(attempt, worker.0 as usize, reason, work.unwrap())
+            }
             Command::Kill { attempt, worker, .. } => {
                 self.jobs.open.entry(attempt.task.job).and_modify(|job| _ = job.running.remove(&attempt));
                 let index = worker.0 as usize;
                 let epoch = self.jobs.connections[index].expect("a kill for a lost worker");
                 self.order(index, epoch, move |world| world.kill_attempt(index, attempt));
             }
-            Command::Commit { attempt, differs } => self.commit(attempt, differs),
+            Command::Commit { attempt, differs, .. } => self.commit(attempt, differs),
             Command::StageDone { job: id, run } => {
                 let job = self.jobs.open.get_mut(&id).unwrap();
                 assert!(job.outputs(id, run.0).is_some(), "a stage is done before its tasks are");
@@ -257,16 +313,26 @@ impl World {
         }
     }
 
-    fn launch(&mut self, attempt: AttemptId, index: usize) {
+    fn launch(&mut self, attempt: AttemptId, index: usize, reason: Reason, work: Work) {
         let epoch = self.jobs.connections[index].expect("a launch on a lost worker");
-        assert!(!self.jobs.draining.contains(&index), "a launch on a draining worker");
         let (id, job) = (attempt.task.job, self.jobs.open.get_mut(&attempt.task.job).unwrap());
         assert!(job.running.insert(attempt, index).is_none(), "an attempt is launched twice");
-        let maps = job.running.keys().filter(|other| job.stages[other.task.run.0 as usize].reads.is_empty());
-        assert!(maps.count() <= job.spec.max_maps.unwrap_or(usize::MAX), "more maps than max_maps");
+        self.jobs.busy.insert(attempt, index);
+        if reason == Reason::Adoption {
+            assert_eq!(self.jobs.offered.remove(&work), Some(index), "an adoption of work that was not offered");
+        } else {
+            assert!(attempt.number > 1 || !self.jobs.offered.contains_key(&work), "work on offer is done again");
+            assert!(!self.jobs.draining.contains(&index), "a launch on a draining worker");
+            let busy = self.jobs.busy.values().filter(|worker| **worker == index).count();
+            assert!(busy <= self.machines[index].tracker.slots, "worker {index} has more attempts than slots");
+            let is_map = |attempt: &&AttemptId| job.stages[attempt.task.run.0 as usize].reads.is_empty();
+            let maps = job.running.keys().filter(is_map).count();
+            assert!(!is_map(&&attempt) || maps <= job.spec.max_maps.unwrap_or(usize::MAX), "more maps than max_maps");
+        }
         let stage = &job.stages[attempt.task.run.0 as usize];
         let inputs = stage.reads.iter().flat_map(|read| job.outputs(id, *read).expect("a launch before its inputs"));
         let order = Order {
+            work,
             inputs: inputs.collect(),
             block: stage.blocks[attempt.task.index as usize],
             milliseconds: self.random.random_range(100..1500),

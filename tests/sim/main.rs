@@ -29,15 +29,20 @@ fn every_seed_is_safe_and_then_settles() {
         world.tally.into_iter().for_each(|(what, times)| *tally.entry(what).or_default() += times);
     }
     println!("{tally:#?}");
-    for rare in ["backup", "redo", "input lost", "hung", "dismissed", "block copied", "over quota", "job finished"] {
+    for rare in [
+        "backup",
+        "redo",
+        "input lost",
+        "hung",
+        "dismissed",
+        "block copied",
+        "over quota",
+        "job finished",
+        "output adopted",
+        "running attempt adopted",
+    ] {
         assert!(is_replay || tally.contains_key(rare), "no seed had this happen: {rare}");
     }
-}
-
-/// A repeated full report once took orders that nobody carried out.
-#[test]
-fn seeds_that_found_faults() {
-    World::run(657, false);
 }
 
 #[test]

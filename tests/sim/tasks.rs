@@ -1,13 +1,13 @@
 //! Task trackers. Each talks to the master over a connection that keeps order and can be slow, cut
-//! or closed. When it closes, the tracker drops its attempts and outputs, and connects anew.
+//! or closed. When it closes, the tracker connects anew, and offers its attempts and outputs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 use std::time::Duration;
 
 use mapfold_storage::BlockId;
-use mapfold_tracker::{AttemptId, Event, Failure, Load, Progress, RackId, Success, TaskId, WorkerId};
+use mapfold_tracker::{AttemptId, Event, Failure, JobId, Load, Progress, RackId, Success, TaskId, Work, WorkerId};
 use rand::RngExt;
 
 use crate::world::World;
@@ -16,13 +16,21 @@ pub struct TaskTracker {
     pub slots: usize,
     /// Counts its connections.
     epoch: u64,
-    running: BTreeMap<AttemptId, Running>,
-    outputs: BTreeMap<AttemptId, Rc<Output>>,
+    /// Both by a name that is never used twice.
+    running: BTreeMap<u64, Running>,
+    outputs: BTreeMap<u64, Rc<Output>>,
+    /// The names of those that no master has launched or adopted on this connection.
+    orphans: BTreeMap<Work, u64>,
     /// When the latest message arrives, in each direction.
     busy_until: [Duration; 2],
 }
 
 struct Running {
+    task: TaskId,
+    /// Absent for an orphan.
+    attempt: Option<AttemptId>,
+    /// What to run instead if it has been adopted, and fails.
+    instead: Option<Order>,
     order: Order,
     started: Duration,
     /// `None` if it hangs.
@@ -31,6 +39,7 @@ struct Running {
 
 /// What the master sends with a launch.
 pub struct Order {
+    pub work: Work,
     pub inputs: Vec<Rc<Output>>,
     pub block: Option<BlockId>,
     pub milliseconds: u64,
@@ -39,8 +48,11 @@ pub struct Order {
     pub stays_on_worker: bool,
 }
 
+#[derive(Clone)]
 pub struct Output {
     pub attempt: AttemptId,
+    name: u64,
+    work: Work,
     pub on: Option<usize>,
     pub fingerprint: u64,
     /// The version of every output that it was made from, at any remove, and its own.
@@ -54,12 +66,20 @@ impl TaskTracker {
             epoch: 0,
             running: BTreeMap::new(),
             outputs: BTreeMap::new(),
+            orphans: BTreeMap::new(),
             busy_until: Default::default(),
         }
     }
 
+    fn forget(&mut self, jobs: &BTreeSet<JobId>) {
+        for (_, name) in self.orphans.extract_if(.., |work, _| jobs.contains(&work.job)) {
+            self.running.remove(&name);
+            self.outputs.remove(&name);
+        }
+    }
+
     pub fn is_idle(&self) -> bool {
-        self.running.is_empty()
+        self.running.is_empty() && self.orphans.is_empty()
     }
 }
 
@@ -90,21 +110,22 @@ impl World {
         });
     }
 
-    fn forget_connection(&mut self, index: usize) -> u64 {
-        let tracker = &mut self.machines[index].tracker;
-        tracker.running.clear();
-        tracker.outputs.clear();
-        tracker.epoch += 1;
-        tracker.epoch
-    }
-
     pub fn connect(&mut self, index: usize) {
-        let (epoch, machine) = (self.forget_connection(index), &self.machines[index]);
+        let tracker = &mut self.machines[index].tracker;
+        tracker.epoch += 1;
+        tracker.running.values_mut().for_each(|running| (running.attempt, running.instead) = (None, None));
+        let running = tracker.running.iter().map(|(name, running)| (running.order.work, *name));
+        tracker.orphans = running.chain(tracker.outputs.values().map(|output| (output.work, output.name))).collect();
+        let names = BTreeSet::from_iter(tracker.orphans.values());
+        tracker.running.retain(|name, _| names.contains(name));
+        let (epoch, holds) = (tracker.epoch, Vec::from_iter(tracker.orphans.keys().copied()));
+        let machine = &self.machines[index];
         let (worker, rack, slots) = (WorkerId(index as u32), RackId(machine.rack), machine.tracker.slots);
         self.send(index, true, move |world| {
             world.forget_worker(index);
             world.jobs.connections[index] = Some(epoch);
-            world.step(Event::WorkerJoined { worker, rack, slots, is_local: false });
+            let holds = world.note_offers(index, holds);
+            world.step(Event::WorkerJoined { worker, rack, slots, is_local: false, holds });
         });
         self.after(1000, move |world| world.heartbeat(index, epoch));
     }
@@ -117,7 +138,9 @@ impl World {
                 world.step(Event::WorkerLost(WorkerId(index as u32)));
             });
         }
-        self.forget_connection(index);
+        let tracker = &mut self.machines[index].tracker;
+        *tracker =
+            TaskTracker { epoch: tracker.epoch + 1, busy_until: tracker.busy_until, ..TaskTracker::new(tracker.slots) };
     }
 
     fn heartbeat(&mut self, index: usize, epoch: u64) {
@@ -130,30 +153,46 @@ impl World {
             let moving = |takes| Progress { done: elapsed.div_duration_f32(takes), pulse: elapsed.as_millis() as u64 };
             running.takes.map(moving).unwrap_or_default()
         };
-        let attempts = tracker.running.iter().map(|(id, running)| (*id, progress(running))).collect();
+        let attempts =
+            tracker.running.values().filter_map(|running| Some((running.attempt?, progress(running)))).collect();
+        let orphaned = BTreeSet::from_iter(tracker.orphans.keys().map(|work| work.job));
         let load = Load {
             runnable_per_core: if self.is_unlucky(0.05) { 3.0 } else { 0.5 },
             is_short_of_memory: self.is_unlucky(0.02),
         };
         self.report(index, move |world| {
-            world.step(Event::Heartbeat { worker: WorkerId(index as u32), load, attempts })
+            let unwanted = BTreeSet::from_iter(orphaned.into_iter().filter(|job| !world.jobs.is_open(*job)));
+            if !unwanted.is_empty() {
+                world.order(index, epoch, move |world| world.machines[index].tracker.forget(&unwanted));
+            }
+            world.step(Event::Heartbeat { worker: WorkerId(index as u32), load, attempts });
         });
         self.after(1000, move |world| world.heartbeat(index, epoch));
     }
 
     pub fn start_attempt(&mut self, index: usize, id: AttemptId, order: Order) {
-        let takes = Duration::from_millis(order.milliseconds) * self.machines[index].slowness;
-        let running = Running { order, started: self.now, takes: (!self.is_unlucky(0.01)).then_some(takes) };
-        if running.takes.is_some() {
-            self.at(self.now + takes, move |world| world.finish_attempt(index, id));
-        }
         let tracker = &mut self.machines[index].tracker;
-        tracker.running.insert(id, running);
-        assert!(tracker.running.len() <= tracker.slots, "worker {index} has more attempts than slots");
+        if let Some(name) = tracker.orphans.remove(&order.work) {
+            if let Some(running) = tracker.running.get_mut(&name) {
+                (running.attempt, running.instead) = (Some(id), Some(order));
+                return self.tell("running attempt adopted", id);
+            }
+            let output = Output { attempt: id, ..Output::clone(&tracker.outputs[&name]) };
+            self.tell("output adopted", id);
+            return self.end(index, id, Ok(output.into()));
+        }
+        let (name, takes) =
+            (self.fresh_name(), Duration::from_millis(order.milliseconds) * self.machines[index].slowness);
+        let takes = (!self.is_unlucky(0.01)).then_some(takes);
+        if let Some(takes) = takes {
+            self.at(self.now + takes, move |world| world.finish_attempt(index, name));
+        }
+        let running = Running { task: id.task, attempt: Some(id), instead: None, order, started: self.now, takes };
+        self.machines[index].tracker.running.insert(name, running);
     }
 
     pub fn kill_attempt(&mut self, index: usize, id: AttemptId) {
-        if self.machines[index].tracker.running.remove(&id).is_some() {
+        if self.machines[index].tracker.running.extract_if(.., |_, running| running.attempt == Some(id)).count() > 0 {
             self.end(index, id, Err(Failure::Machine("killed")));
         }
     }
@@ -162,29 +201,43 @@ impl World {
         output.on.is_none_or(|holder| {
             let is_connected =
                 reader == Some(holder) || (self.reaches(holder) && reader.is_none_or(|r| self.reaches(r)));
-            is_connected && self.machines[holder].tracker.outputs.contains_key(&output.attempt)
+            is_connected && self.machines[holder].tracker.outputs.contains_key(&output.name)
         })
     }
 
-    fn finish_attempt(&mut self, index: usize, id: AttemptId) {
-        let Some(Running { order, .. }) = self.machines[index].tracker.running.remove(&id) else { return };
+    fn finish_attempt(&mut self, index: usize, name: u64) {
+        let Some(running) = self.machines[index].tracker.running.remove(&name) else { return };
+        let outcome = self.make(index, name, &running);
+        let tracker = &mut self.machines[index].tracker;
+        match &outcome {
+            Ok(output) => _ = tracker.outputs.insert(name, output.clone()),
+            Err(_) => tracker.orphans.retain(|_, orphan| *orphan != name),
+        }
+        match (running.attempt, running.instead) {
+            (Some(id), Some(order)) if outcome.is_err() => self.start_attempt(index, id, order),
+            (Some(id), _) => self.end(index, id, outcome),
+            (None, _) => {}
+        }
+    }
+
+    fn make(&mut self, index: usize, name: u64, running: &Running) -> Result<Rc<Output>, Failure<&'static str>> {
+        let Running { task, attempt, order, .. } = running;
         if let Some(lost) = order.inputs.iter().find(|input| !self.can_fetch(Some(index), input)) {
-            return self.end(index, id, Err(Failure::InputLost { producer: lost.attempt, cause: "fetch" }));
+            return Err(Failure::InputLost { producer: lost.attempt, cause: "fetch" });
         }
         if self.is_unlucky(0.03) || order.block.is_some_and(|block| !self.can_read(index, block)) {
-            return self.end(index, id, Err(Failure::Machine("disk")));
+            return Err(Failure::Machine("disk"));
         }
         let (mut hasher, mut lineage) = (DefaultHasher::new(), BTreeMap::new());
-        (id.task, order.varies.then_some(id.number)).hash(&mut hasher);
+        (task, order.varies.then_some(name)).hash(&mut hasher);
         for input in &order.inputs {
             input.fingerprint.hash(&mut hasher);
             merge(&mut lineage, input);
         }
-        lineage.insert(id.task, hasher.finish());
-        let on = order.stays_on_worker.then_some(index);
-        let output = Rc::new(Output { attempt: id, on, fingerprint: hasher.finish(), lineage });
-        self.machines[index].tracker.outputs.insert(id, output.clone());
-        self.end(index, id, Ok(output));
+        lineage.insert(*task, hasher.finish());
+        let (attempt, on) =
+            (attempt.unwrap_or(AttemptId { task: *task, number: 0 }), order.stays_on_worker.then_some(index));
+        Ok(Rc::new(Output { attempt, name, work: order.work, on, fingerprint: hasher.finish(), lineage }))
     }
 
     fn end(&mut self, index: usize, attempt: AttemptId, outcome: Result<Rc<Output>, Failure<&'static str>>) {

@@ -87,6 +87,11 @@ impl World {
         self.future.insert((time.max(self.now), self.planned), Box::new(happening));
     }
 
+    pub fn fresh_name(&mut self) -> u64 {
+        self.planned += 1;
+        self.planned
+    }
+
     pub fn after(&mut self, milliseconds: u64, happening: impl FnOnce(&mut World) + 'static) {
         self.at(self.now + Duration::from_millis(milliseconds), happening);
     }
@@ -152,7 +157,10 @@ impl World {
                 self.drain(index, true);
                 self.after(span, move |world| world.drain(index, false));
             }
-            7 => self.restart_name_node(),
+            7 => {
+                self.restart_name_node();
+                self.change_job_tracker();
+            }
             _ => self.corrupt_replicas(index),
         }
     }

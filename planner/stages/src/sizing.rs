@@ -1,6 +1,6 @@
 //! How large splits, tasks and tables may be.
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Sizing {
     pub slots: usize,
     /// The memory of one task.

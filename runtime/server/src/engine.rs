@@ -1,9 +1,11 @@
 //! An engine: a job tracker, its workers and a block store. Embedded, all are in this process and
 //! threads are the slots; on a master, workers attach over the network.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use mapfold_files::FileSystem;
 use mapfold_job::{Job, Source};
@@ -13,15 +15,19 @@ use mapfold_tracker::{Event, SchedulerConfig, Settings};
 use sysinfo::System;
 
 use crate::coordinator::{Coordinator, Introduction};
+use crate::journal::{Detached, Journal};
 use crate::slots::{BATCH_ROWS, Budget, Slots};
 use crate::tables::Storage;
-use crate::{Error, Result, STACK_BYTES, Session};
+use crate::{Error, Once, Outcome, Result, Retry, STACK_BYTES, Session};
 
 /// A cluster's tasks are shorter than the embedded engine's, so that a failure or a straggler
 /// costs less.
 const MAX_CLUSTER_TASK_INPUT_BYTES: u64 = 64 << 20;
 /// A job that is planned while there is no worker counts on one slot with this much memory.
 const ASSUMED_TASK_BYTES: u64 = 128 << 20;
+
+/// How long into its term a master waits for the workers that it knows of, before it plans without them.
+const WAIT_FOR_WORKERS: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct EngineConfig {
@@ -81,6 +87,7 @@ pub struct Engine(Arc<Parts>);
 struct Parts {
     coordinator: Arc<Coordinator>,
     storage: Arc<Storage>,
+    journal: Arc<Journal>,
     is_cluster: bool,
     scatter: Option<Scatter>,
     threads: Vec<JoinHandle<()>>,
@@ -89,8 +96,10 @@ struct Parts {
 
 impl Parts {
     fn start(storage: Arc<Storage>, is_cluster: bool, scatter: Option<Scatter>) -> Result<Self> {
+        let coordinator = Coordinator::new();
         let mut parts = Self {
-            coordinator: Coordinator::new(),
+            journal: Journal::new(storage.clone(), coordinator.clone(), is_cluster),
+            coordinator,
             storage,
             is_cluster,
             scatter,
@@ -99,6 +108,11 @@ impl Parts {
         };
         parts.spawn("clock", Coordinator::keep_time)?;
         Ok(parts)
+    }
+
+    fn stop(&self) {
+        self.journal.close();
+        self.coordinator.stop();
     }
 
     fn spawn(&mut self, name: &str, work: impl FnOnce(&Coordinator) + Send + 'static) -> Result<()> {
@@ -112,7 +126,7 @@ impl Parts {
 
 impl Drop for Parts {
     fn drop(&mut self) {
-        self.coordinator.stop();
+        self.stop();
         for thread in self.threads.drain(..) {
             // Attempts contain their own panics, and there is nobody left to tell of any other.
             thread.join().ok();
@@ -138,7 +152,7 @@ impl Engine {
         let (mut parts, slots) = (Parts::start(storage, false, config.scatter)?, Arc::new(Slots::default()));
         let about =
             Introduction { url: None, rack: "local".into(), slots: budget.slots, task_bytes: budget.task_bytes };
-        let worker = parts.coordinator.join(about, slots.clone());
+        let worker = parts.coordinator.join(about, Vec::new(), slots.clone());
         for _ in 0..budget.slots {
             let (slots, resources) = (slots.clone(), resources.clone());
             parts.spawn("slot", move |coordinator| slots.serve(coordinator, worker, &resources))?;
@@ -148,7 +162,41 @@ impl Engine {
 
     /// A master's engine. Workers attach through [`cluster::tracker_service`](crate::cluster::tracker_service).
     pub fn master(storage: Arc<Storage>, scatter: Option<Scatter>) -> Result<Self> {
-        Ok(Self(Parts::start(storage, true, scatter)?.into()))
+        let mut parts = Parts::start(storage, true, scatter)?;
+        let journal = parts.journal.clone();
+        parts.spawn("journal", move |_| journal.sweep())?;
+        Ok(Self(parts.into()))
+    }
+
+    /// Takes over the statements that earlier leaders were running. It comes before any session or worker.
+    pub fn lead(&self) -> Result<()> {
+        for statement in self.journal().inherit()? {
+            let (engine, thread) =
+                (self.clone(), std::thread::Builder::new().name("statement".into()).stack_size(STACK_BYTES));
+            // It ends with its job, which is ended by `depose` at the latest.
+            let run = move || {
+                engine
+                    .run_on(statement)
+                    .unwrap_or_else(|error| tracing::warn!("a job that was taken over failed: {error}"))
+            };
+            thread.spawn(run).map_err(|error| Error::new(format!("cannot start a thread: {error}")))?;
+        }
+        Ok(())
+    }
+
+    fn run_on(&self, Detached { id, user, sql, session: state }: Detached) -> Result<()> {
+        let (mut session, retry) = (Session::new(self.clone(), user), Retry { cursor: None, age: Duration::ZERO });
+        session.restore(state)?;
+        match session.execute_once(&sql, Once { id, retry: Some(retry), is_detached: true })? {
+            Outcome::Rows(mut rows) => rows.try_for_each(|batch| batch.map(drop)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Ends its part in every job, and leaves all else for the next leader. Its store must be fenced
+    /// first, or the statements would give up their leases as they fail.
+    pub fn depose(&self) {
+        self.0.stop();
     }
 
     /// An administrator's session.
@@ -188,6 +236,10 @@ impl Engine {
         &self.0.coordinator
     }
 
+    pub(crate) fn journal(&self) -> &Arc<Journal> {
+        &self.0.journal
+    }
+
     pub(crate) fn storage(&self) -> &Arc<Storage> {
         &self.0.storage
     }
@@ -202,6 +254,10 @@ impl Engine {
 
     /// For the workers that there are now.
     pub(crate) fn sizing(&self) -> Sizing {
+        if self.is_cluster() {
+            let nodes = || self.storage().store().and_then(|store| store.nodes()).into_iter().flatten();
+            self.coordinator().await_workers(|| nodes().map(|node| node.address.url).collect(), WAIT_FOR_WORKERS);
+        }
         let (slots, task_bytes) = self.coordinator().capacity().unwrap_or((1, ASSUMED_TASK_BYTES));
         let mut sizing = Sizing::new(slots, task_bytes);
         if self.is_cluster() {
@@ -211,10 +267,9 @@ impl Engine {
     }
 
     /// Asks the name node which workers have each split's block.
-    pub(crate) fn locate(&self, job: &mut Job) {
+    pub(crate) fn locate(&self, job: &mut Job, numbers: &HashMap<String, u32>) {
         for pipeline in job.stages.iter_mut().flat_map(|stage| &mut stage.pipelines).filter(|_| self.is_cluster()) {
             if let Source::Scan(scan) = &mut pipeline.source {
-                let numbers = self.coordinator().worker_numbers();
                 let known = |urls: Vec<String>| urls.iter().filter_map(|url| numbers.get(url).copied()).collect();
                 scan.near = self.storage().locate(&scan.splits).into_iter().map(known).collect();
             }

@@ -11,11 +11,17 @@ pub struct Error {
     pub hint: Option<String>,
     /// Where in the statement, if a part of it is at fault.
     pub position: Option<Position>,
+    /// This master no longer leads, so the statement may be sent again to one that does.
+    pub is_retryable: bool,
 }
 
 impl Error {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: None, position: None }
+        Self { message: message.into(), hint: None, position: None, is_retryable: false }
+    }
+
+    pub(crate) fn retryable(self) -> Self {
+        Self { is_retryable: true, ..self }
     }
 
     pub(crate) fn with_hint(self, hint: impl Into<String>) -> Self {
@@ -25,7 +31,7 @@ impl Error {
 
 impl From<SqlError> for Error {
     fn from(SqlError { message, position, hint }: SqlError) -> Self {
-        Self { message, hint, position }
+        Self { hint, position, ..Self::new(message) }
     }
 }
 
@@ -33,9 +39,15 @@ impl From<mapfold_exec::Error> for Error {
     fn from(error: mapfold_exec::Error) -> Self {
         use mapfold_exec::Error::{Machine, Query};
         match error {
-            Query { message, hint } | Machine { message, hint } => Self { message, hint, position: None },
+            Query { message, hint } | Machine { message, hint } => Self { hint, ..Self::new(message) },
             other => Self::new(other.to_string()),
         }
+    }
+}
+
+impl From<mapfold_storage::Error> for Error {
+    fn from(error: mapfold_storage::Error) -> Self {
+        crate::tables::refused(error).into()
     }
 }
 

@@ -11,12 +11,14 @@ mod bad_records;
 pub mod cluster;
 mod coordinator;
 pub mod daemon;
-mod delivery;
+
 mod engine;
 mod error;
 pub mod flight;
 mod job;
+mod journal;
 mod load;
+mod rows;
 mod session;
 mod settings;
 mod slots;
@@ -25,8 +27,11 @@ mod watch;
 
 pub use engine::{Engine, EngineConfig, Scatter};
 pub use error::{Error, Result};
+pub use journal::{Cursor, Once, Retry};
 pub use load::{Load, quoted};
-pub use session::{Outcome, Rows, Session};
+pub use rows::Rows;
+pub use session::{Outcome, Session};
+pub use settings::SessionState;
 pub use watch::{StageProgress, Watch};
 
 /// The stack of any thread that plans or runs a query, enough for the deepest statement that the

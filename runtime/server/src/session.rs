@@ -7,24 +7,24 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion_common::ScalarValue;
-use mapfold_job::{Pipeline, Source, Step};
+use mapfold_job::{Job, Pipeline, Source, Step};
 use mapfold_sql::{Catalog, Query, Settings, Statement};
-use mapfold_stages::{Destination, compile, explain};
+use mapfold_stages::{Destination, Sizing, compile, explain};
 use mapfold_storage::names::User;
 use mapfold_tracker::JobId;
 
-use crate::coordinator::Ending;
 use crate::error::contain;
 use crate::job::RunningJob;
+use crate::journal::{Beginning, Detached};
 use crate::settings::{JobSettings, priority};
-use crate::tables::{self, Scope, Tables};
-use crate::{Engine, Error, Result, Watch, watch};
+use crate::tables::{self, Tables};
+use crate::{Cursor, Engine, Error, Once, Result, Rows, SessionState, Watch, watch};
 
 pub struct Session {
-    engine: Engine,
-    user: User,
-    tables: Tables,
-    settings: Settings,
+    pub(crate) engine: Engine,
+    pub(crate) user: User,
+    pub(crate) tables: Tables,
+    pub(crate) settings: Settings,
     jobs: JobSettings,
     watch: Watch,
     /// Whether the running statement has named a system table.
@@ -38,14 +38,6 @@ pub enum Outcome {
     /// So many rows were inserted, updated, deleted or copied.
     Changed(u64),
     Done,
-}
-
-/// A query's result, as its tasks finish. Dropping it cancels what is left.
-pub struct Rows {
-    schema: SchemaRef,
-    first: Option<RecordBatch>,
-    /// The job, and the tables that it reads, until the last batch or an error.
-    job: Option<Box<(RunningJob, Scope, Arc<watch::Statement>)>>,
 }
 
 impl Session {
@@ -76,6 +68,33 @@ impl Session {
 
     pub(crate) fn tables(&self) -> &Tables {
         &self.tables
+    }
+
+    pub(crate) fn options(&self) -> Vec<(&'static str, Option<String>)> {
+        self.jobs.all()
+    }
+
+    fn set(&mut self, name: &str, value: Option<&str>) -> Result<()> {
+        self.jobs.set(name, value)?;
+        self.settings.time_zone.clone_from(&self.jobs.task.time_zone);
+        Ok(())
+    }
+
+    pub fn state(&self) -> SessionState {
+        let text = |(name, value): (&String, &ScalarValue)| Some((name.clone(), value.try_as_str()??.to_owned()));
+        SessionState {
+            settings: self.options().into_iter().map(|(name, value)| (name.into(), value)).collect(),
+            variables: self.settings.variables.iter().filter_map(text).collect(),
+            temporary_tables: self.tables.temporary_names(),
+        }
+    }
+
+    /// Carries on from a session that another master had.
+    pub fn restore(&mut self, state: SessionState) -> Result<()> {
+        state.settings.iter().try_for_each(|(name, value)| self.set(name, value.as_deref()))?;
+        state.variables.iter().for_each(|(name, text)| self.set_variable(name, text));
+        self.tables.mourn(state.temporary_tables);
+        Ok(())
     }
 
     pub fn watch(&self) -> Watch {
@@ -122,29 +141,56 @@ impl Session {
     /// Runs one statement; a query, until its first rows. The thread needs a stack of
     /// [`STACK_BYTES`](crate::STACK_BYTES), also to read and to drop the rows.
     pub fn execute(&mut self, sql: &str) -> Result<Outcome> {
+        self.run(sql, None)
+    }
+
+    /// The same for a statement that its client may send again, here or to the next leader.
+    pub fn execute_once(&mut self, sql: &str, once: Once) -> Result<Outcome> {
+        self.run(sql, Some(&once))
+    }
+
+    fn run(&mut self, sql: &str, once: Option<&Once>) -> Result<Outcome> {
         let statement = self.watch.begin(sql);
         self.reads_system.store(false, Ordering::Relaxed);
-        let outcome = contain(|| self.plan_and_run(&statement), Error::new);
-        if !matches!(outcome, Ok(Outcome::Rows(_))) {
-            statement.end(outcome.as_ref().err());
+        let outcome = contain(|| self.begin(&statement, once), Error::new).map_err(|error| statement.explain(error));
+        self.settings.now = None;
+        match &outcome {
+            Ok(Outcome::Rows(rows)) if rows.is_running() => statement.deliver(),
+            outcome => statement.end(outcome.as_ref().err()),
         }
         outcome
     }
 
-    fn plan_and_run(&mut self, statement: &Arc<watch::Statement>) -> Result<Outcome> {
-        let scope = self.tables.scope(&self.settings);
+    fn begin(&mut self, statement: &Arc<watch::Statement>, once: Option<&Once>) -> Result<Outcome> {
+        let Some(once) = once else { return self.plan_and_run(statement, None) };
+        let record = match self.engine.journal().begin(&self.user, once, statement)? {
+            Beginning::Concluded(rows) => return Ok(rows.map_or(Outcome::Done, Outcome::Changed)),
+            Beginning::Run(record) => statement.record.get_or_init(|| record),
+        };
+        if once.is_detached {
+            let (user, sql, session) = (self.user.clone(), statement.sql.clone(), self.state());
+            record.detach(Detached { id: once.id, user, sql, session });
+        }
+        self.settings.now = Some(record.now());
+        self.plan_and_run(statement, once.retry.as_ref().and_then(|retry| retry.cursor))
+    }
+
+    /// A result's rows are those after `from`.
+    fn plan_and_run(&mut self, statement: &Arc<watch::Statement>, from: Option<Cursor>) -> Result<Outcome> {
+        let scope = self.tables.scope(&self.settings).keeping(statement.record().cloned());
+        let for_client = |query: &Query, from| self.start(statement, from, compiler(query, Destination::Client));
+        let whole =
+            |schema, batch| Outcome::Rows(Rows::whole(schema, Some(batch).filter(|_| from != Some(Cursor::End))));
         Ok(match mapfold_sql::plan(&statement.sql, &scope, &self.settings)? {
+            Statement::Query(query) if from == Some(Cursor::End) => Outcome::Rows(Rows::whole(schema_of(&query), None)),
             Statement::Query(query) => {
                 let query = scope.resolve(query)?;
-                let job = Box::new((self.start(&query, Destination::Client, statement)?, scope, statement.clone()));
-                let mut rows = Rows { schema: schema_of(&query), first: None, job: Some(job) };
-                rows.first = rows.next().transpose()?;
-                Outcome::Rows(rows)
+                Outcome::Rows(Rows::of(schema_of(&query), for_client(&query, from)?, scope, statement)?)
             }
             Statement::Explain { analyze, query } => {
                 let query = scope.resolve(query)?;
                 Outcome::Text(match analyze {
-                    true => self.start(&query, Destination::Client, statement)?.analyze()?,
+                    true => for_client(&query, None)?.analyze()?,
                     false => {
                         explain(&compile(&query.plan, Destination::Client, &self.engine.sizing())?, &HashMap::new())
                     }
@@ -153,7 +199,7 @@ impl Session {
             Statement::Copy { query, target, options } => {
                 let (schema, mut rows) = (schema_of(&query), 0);
                 let mut writer = self.tables.files().create(&target, &options, schema.clone())?;
-                let mut job = self.start(&scope.resolve(query)?, Destination::Client, statement)?;
+                let mut job = for_client(&scope.resolve(query)?, None)?;
                 while let Some(batch) = job.next_batch()? {
                     writer.write(&batch.with_schema(&schema)?)?;
                     rows += batch.rows as u64;
@@ -162,34 +208,35 @@ impl Session {
                 Outcome::Changed(rows)
             }
             Statement::Set { name, value } => {
-                self.jobs.set(&name, value.as_deref())?;
-                self.settings.time_zone.clone_from(&self.jobs.task.time_zone);
+                self.set(&name, value.as_deref())?;
                 Outcome::Done
             }
             other => match scope.execute(other, &mut |query, table| self.collect(&query, table, statement))? {
                 tables::Outcome::Done => Outcome::Done,
                 tables::Outcome::Changed(rows) => Outcome::Changed(rows),
-                tables::Outcome::Rows(batch) => {
-                    Outcome::Rows(Rows { schema: batch.schema(), first: Some(batch), job: None })
-                }
+                tables::Outcome::Rows(batch) => whole(batch.schema(), batch),
             },
         })
     }
 
-    fn start(&self, query: &Query, destination: Destination, statement: &Arc<watch::Statement>) -> Result<RunningJob> {
-        let sizing = self.engine.sizing();
-        let mut job = compile(&query.plan, destination, &sizing)?;
-        self.engine.locate(&mut job);
-        let uses_files = |pipeline: &Pipeline| {
-            matches!(pipeline.source, Source::Scan(_)) || matches!(pipeline.steps.last(), Some(Step::Write { .. }))
-        };
-        if self.reads_system.load(Ordering::Relaxed)
-            && !job.stages.iter().flat_map(|stage| &stage.pipelines).any(uses_files)
-        {
+    fn start(
+        &self,
+        statement: &Arc<watch::Statement>,
+        from: Option<Cursor>,
+        compile: impl Fn(&Sizing) -> Result<Job>,
+    ) -> Result<RunningJob> {
+        let owner = (&self.user, &self.jobs);
+        if self.reads_system.load(Ordering::Relaxed) {
             let aside = self.engine.aside()?;
-            return RunningJob::start(&aside, job, aside.sizing(), &self.jobs, statement);
+            let uses_files = |pipeline: &Pipeline| {
+                matches!(pipeline.source, Source::Scan(_)) || matches!(pipeline.steps.last(), Some(Step::Write { .. }))
+            };
+            let job = compile(&aside.sizing())?;
+            if !job.stages.iter().flat_map(|stage| &stage.pipelines).any(uses_files) {
+                return RunningJob::start(&aside, owner, statement, from, |_| Ok(job));
+            }
         }
-        let running = RunningJob::start(&self.engine, job, sizing, &self.jobs, statement)?;
+        let running = RunningJob::start(&self.engine, owner, statement, from, compile)?;
         statement.list_as(running.id());
         Ok(running)
     }
@@ -201,55 +248,30 @@ impl Session {
         table: Option<(String, Vec<u8>)>,
         statement: &Arc<watch::Statement>,
     ) -> Result<Vec<RecordBatch>> {
-        let (destination, schema) = match table {
-            None => (Destination::Client, schema_of(query)),
-            Some((name, order)) => {
-                let receipt = Field::new("receipt", DataType::BinaryView, false);
-                (Destination::Table { name, order }, Arc::new(Schema::new(vec![receipt])))
-            }
-        };
-        let (mut job, mut batches) = (self.start(query, destination, statement)?, Vec::new());
-        // Until then a task may be run again, and its earlier receipt be void.
-        job.run_to_end()?;
-        while let Some(batch) = job.next_batch()? {
-            batches.push(batch.with_schema(&schema)?);
+        match table {
+            None => self.start(statement, None, compiler(query, Destination::Client))?.collect(&schema_of(query)),
+            Some((name, order)) => self.receipts(statement, compiler(query, Destination::Table { name, order })),
         }
-        Ok(batches)
+    }
+
+    /// Runs a job whose last tasks write files.
+    pub(crate) fn receipts(
+        &self,
+        statement: &Arc<watch::Statement>,
+        compile: impl Fn(&Sizing) -> Result<Job>,
+    ) -> Result<Vec<RecordBatch>> {
+        let receipt = Field::new("receipt", DataType::BinaryView, false);
+        self.start(statement, None, compile)?.collect(&Arc::new(Schema::new(vec![receipt])))
     }
 }
 
-fn schema_of(query: &Query) -> SchemaRef {
+fn compiler(query: &Query, destination: Destination) -> impl Fn(&Sizing) -> Result<Job> {
+    move |sizing| Ok(compile(&query.plan, destination.clone(), sizing)?)
+}
+
+pub(crate) fn schema_of(query: &Query) -> SchemaRef {
     let columns = query.names.iter().zip(query.plan.schema().fields());
     Arc::new(Schema::new(
         columns.map(|(name, field)| Field::new(name, field.data_type().clone(), true)).collect::<Vec<_>>(),
     ))
-}
-
-impl Rows {
-    pub fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-}
-
-impl Iterator for Rows {
-    type Item = Result<RecordBatch>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        if let Some(first) = self.first.take() {
-            return Some(Ok(first));
-        }
-        let (job, _, statement) = &mut **self.job.as_mut()?;
-        let next = job.next_batch().transpose().map(|batch| Ok(batch?.with_schema(&self.schema)?));
-        if !matches!(next, Some(Ok(_))) {
-            statement.end(next.as_ref().and_then(|result| result.as_ref().err()));
-            self.job = None;
-        }
-        next
-    }
-}
-
-impl Drop for Rows {
-    fn drop(&mut self) {
-        self.job.iter().for_each(|job| job.2.record(&Ending::Killed));
-    }
 }

@@ -1,15 +1,27 @@
 //! What `SET` changes about a session's jobs.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 
 use mapfold_job::TaskSettings;
 use mapfold_tracker::{JobSpec, Priority};
+use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
 
 /// Skipped records are kept in memory until their job ends.
 const MAX_BAD_RECORDS: u64 = 1_000_000;
 const MAX_POOL_BYTES: usize = 128;
+
+/// What a client keeps of its session, to have it again from another master. It could have set all
+/// of this by itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SessionState {
+    pub(crate) settings: BTreeMap<String, Option<String>>,
+    pub(crate) variables: BTreeMap<String, String>,
+    /// Only their names, which must not come to mean the stored tables that they hid.
+    pub(crate) temporary_tables: BTreeSet<String>,
+}
 
 pub(crate) struct JobSettings {
     pub spec: JobSpec,
@@ -19,6 +31,16 @@ pub(crate) struct JobSettings {
 impl JobSettings {
     pub fn new(user: &str) -> Self {
         Self { spec: JobSpec { user: user.into(), ..JobSpec::default() }, task: TaskSettings::default() }
+    }
+
+    pub fn all(&self) -> Vec<(&'static str, Option<String>)> {
+        vec![
+            ("timezone", Some(self.task.time_zone.clone())),
+            ("priority", Some(self.spec.priority.name().into())),
+            ("pool", self.spec.pool.as_deref().map(Into::into)),
+            ("max_maps", self.spec.max_maps.map(|cap| cap.to_string())),
+            ("max_bad_records", Some(self.task.max_bad_records.to_string())),
+        ]
     }
 
     /// No value means the default.

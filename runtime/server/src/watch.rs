@@ -1,10 +1,11 @@
 //! How other threads follow a session's running statement, and cancel it.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use mapfold_tracker::JobId;
 
 use crate::coordinator::{Cause, Coordinator, Ending};
+use crate::journal::Record;
 use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -22,13 +23,16 @@ pub struct Watch(Arc<Mutex<Arc<Statement>>>);
 #[derive(Default)]
 pub(crate) struct Statement {
     pub sql: String,
-
+    /// Set if it may be sent again.
+    pub record: OnceLock<Arc<Record>>,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
     cancelled: bool,
+    /// All that is left of it is to hand over rows.
+    is_delivering: bool,
     jobs: Vec<(Weak<Coordinator>, JobId)>,
     listed_as: Option<JobId>,
     stages: Vec<StageProgress>,
@@ -46,9 +50,12 @@ impl Watch {
 
     /// Makes the running statement fail. It has no effect on the next.
     pub fn cancel(&self) {
-        let statement = self.latest();
-        lock(&statement.state).cancelled = true;
-        statement.each_job(|coordinator, job| coordinator.interrupt(job, Cause::Cancelled.into()));
+        self.latest().cancel();
+    }
+
+    /// Follows only the statement that is the latest now.
+    pub(crate) fn pinned(&self) -> Self {
+        Self(Arc::new(Mutex::new(self.latest())))
     }
 
     /// The stages that are running.
@@ -66,7 +73,7 @@ impl Watch {
     }
 
     pub(crate) fn begin(&self, sql: &str) -> Arc<Statement> {
-        let statement = Arc::new(Statement { sql: sql.into(), state: Mutex::default() });
+        let statement = Arc::new(Statement { sql: sql.into(), ..Statement::default() });
         *lock(&self.0) = statement.clone();
         statement
     }
@@ -78,14 +85,47 @@ impl Statement {
         jobs.into_iter().filter_map(|(on, job)| Some((on.upgrade()?, job))).for_each(|(on, job)| act(&on, job));
     }
 
+    pub fn record(&self) -> Option<&Arc<Record>> {
+        self.record.get()
+    }
+
+    fn cancel(&self) {
+        lock(&self.state).cancelled = true;
+        self.each_job(|coordinator, job| coordinator.interrupt(job, Cause::Cancelled.into()));
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if lock(&self.state).cancelled { Err(Cause::Cancelled.into()) } else { Ok(()) }
+    }
+
+    pub fn deliver(&self) {
+        lock(&self.state).is_delivering = true;
+    }
+
+    /// Gives way to its retry. Rows can wait long for a connection that is dead, so a query ends
+    /// at once. Anything else has to stop by itself, as it may be taking effect.
+    pub fn supersede(&self) {
+        self.cancel();
+        if lock(&self.state).is_delivering {
+            self.finish(&Ending::Killed);
+        }
+    }
+
+    /// Any error may come of this master having lost the lead, which shows when it asks the store.
+    pub fn explain(&self, error: Error) -> Error {
+        self.record()
+            .filter(|_| !error.is_retryable)
+            .and_then(|record| record.outcome().err())
+            .map_or(error, Error::retryable)
+    }
+
     pub fn list_as(&self, job: JobId) {
         lock(&self.state).listed_as.get_or_insert(job);
     }
 
     pub fn add_job(&self, coordinator: &Arc<Coordinator>, job: JobId) -> Result<()> {
-        let mut state = lock(&self.state);
-        state.jobs.push((Arc::downgrade(coordinator), job));
-        if state.cancelled { Err(Cause::Cancelled.into()) } else { Ok(()) }
+        lock(&self.state).jobs.push((Arc::downgrade(coordinator), job));
+        self.check()
     }
 
     pub fn show(&self, stages: Vec<StageProgress>) {
@@ -98,10 +138,11 @@ impl Statement {
 
     /// Its jobs end with it, so that one shown as finished has had its effect.
     pub fn end(&self, error: Option<&Error>) {
-        self.record(&error.map_or(Ending::Finished, |error| Ending::Failed(error.message.clone())));
+        self.finish(&error.map_or(Ending::Finished, |error| Ending::Failed(error.message.clone())));
     }
 
-    pub fn record(&self, ending: &Ending) {
+    pub fn finish(&self, ending: &Ending) {
+        self.record().into_iter().for_each(|record| record.close());
         self.each_job(|coordinator, job| coordinator.record(job, ending.clone()));
     }
 }

@@ -67,7 +67,11 @@ impl Simulation {
             job,
             spec: JobSpec { user: format!("user-{}", job.0 % 4).into(), ..JobSpec::default() },
         });
-        let task = |_| TaskSpec { near: (0..3).map(|_| WorkerId(self.below(workers))).collect(), bytes: 64 << 20 };
+        let task = |_| TaskSpec {
+            near: (0..3).map(|_| WorkerId(self.below(workers))).collect(),
+            bytes: 64 << 20,
+            digest: None,
+        };
         let tasks = (0..TASKS / JOBS).map(task).collect();
         self.step(Event::StageAdded {
             job,
@@ -121,7 +125,7 @@ fn main() {
         };
         for n in 0..workers {
             let (worker, rack) = (WorkerId(n), RackId(n / WORKERS_PER_RACK));
-            simulation.step(Event::WorkerJoined { worker, rack, slots: SLOTS, is_local: false });
+            simulation.step(Event::WorkerJoined { worker, rack, slots: SLOTS, is_local: false, holds: Vec::new() });
         }
         (0..JOBS).for_each(|job| simulation.submit(JobId(job), workers));
         while simulation.jobs_left > 0 {

@@ -108,13 +108,13 @@ impl Job {
         removed
     }
 
-    pub fn start(&mut self, id: TaskId, worker: WorkerId, now: Tick) -> AttemptId {
+    pub fn start(&mut self, id: TaskId, worker: WorkerId, is_adopted: bool, now: Tick) -> AttemptId {
         self.has_started = true;
         let mut attempts = self.set_state(id, TaskState::Lost);
         let task = &mut self.run(id.run).tasks[id.index as usize];
         task.attempts += 1;
         let number = task.attempts;
-        attempts.push(Attempt { number, worker, started: now, progress: Progress::default(), moved: now });
+        attempts.push(Attempt { number, worker, started: now, is_adopted, progress: Progress::default(), moved: now });
         self.set_state(id, TaskState::Running(attempts));
         AttemptId { task: id, number }
     }
@@ -144,19 +144,22 @@ impl Job {
         now: Tick,
         commands: &mut Vec<Command<E>>,
     ) -> Vec<WorkerId> {
-        let Some(&mut Attempt { worker, started, .. }) = self.attempt(id) else { return Vec::new() };
+        let Some(&mut Attempt { worker, started, is_adopted, .. }) = self.attempt(id) else { return Vec::new() };
         let on = success.is_on_worker.then_some(worker);
         let mut others = self.set_state(id.task, TaskState::Done { number: id.number, on });
         others.retain(|attempt| attempt.number != id.number);
         if let Some(worker) = on {
             self.kept.entry(worker).or_default().push(id.task);
         }
+        let inputs = self.inputs_digest(id.task.run);
         let run = self.run(id.task.run);
         let task = &mut run.tasks[id.task.index as usize];
-        run.pace = (run.pace.0 + (now - started), run.pace.1 + task.spec.bytes.max(1));
+        if !is_adopted {
+            run.pace = (run.pace.0 + (now - started), run.pace.1 + task.spec.bytes.max(1));
+        }
         let differs = task.fingerprint.replace(success.fingerprint).is_some_and(|old| old != success.fingerprint);
         let is_news = !run.is_open() && !std::mem::replace(&mut run.announced, true);
-        commands.push(Command::Commit { attempt: id, differs });
+        commands.push(Command::Commit { attempt: id, differs, inputs });
         commands.extend(kills(id.task, &others, KillReason::Beaten));
         if differs {
             self.redo_readers(id.task.run, commands);
@@ -169,7 +172,8 @@ impl Job {
         let mut readers: BTreeSet<RunId> = self.runs[&changed].readers.iter().copied().collect();
         while let Some(run) = readers.pop_first() {
             readers.extend(&self.runs[&run].readers);
-            let tasks = &mut self.run(run).tasks;
+            let Run { tasks, inputs_digest, searched, .. } = self.run(run);
+            (*inputs_digest, *searched) = (None, 0);
             if tasks.iter().all(|task| matches!(task.state, TaskState::Waiting) && task.fingerprint.is_none()) {
                 continue;
             }

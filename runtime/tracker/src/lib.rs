@@ -11,6 +11,8 @@
 //! The tracker knows tasks only by number. A job's owner adds each stage when its inputs are done,
 //! which is what lets it plan that stage from real sizes.
 
+mod admission;
+mod adoption;
 mod job;
 mod messages;
 mod run;
@@ -22,9 +24,10 @@ mod sweep;
 mod tracker;
 mod workers;
 
+pub use admission::Refusal;
 pub use messages::{
     AttemptId, Cause, Command, Event, Failure, JobId, JobSpec, KillReason, Kind, Load, Locality, Priority, Progress,
-    RackId, RunId, StageSpec, Success, TaskId, TaskSpec, Tick, WorkerId,
+    RackId, Reason, RunId, StageSpec, Success, TaskId, TaskSpec, Tick, Work, WorkerId,
 };
 pub use schedulers::{Policy, Pool, PoolUse, Queue, SchedulerConfig};
 pub use settings::Settings;

@@ -87,6 +87,15 @@ pub struct TaskSpec {
     pub near: Vec<WorkerId>,
     /// The size of its input.
     pub bytes: u64,
+    /// Of all that says what it does and where it stands in its job, if it is to outlive this tracker.
+    pub digest: Option<u64>,
+}
+
+/// Names what an attempt does, alike for every tracker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Work {
+    pub job: JobId,
+    pub digest: u64,
 }
 
 /// Of a worker's whole machine, whatever is running on it.
@@ -131,6 +140,9 @@ pub enum Event<E> {
         rack: RackId,
         slots: usize,
         is_local: bool,
+        /// What it has done or is doing for an earlier tracker. That of a job which is never submitted
+        /// is forgotten at [`Event::JobClosed`].
+        holds: Vec<Work>,
     },
     Heartbeat {
         worker: WorkerId,
@@ -184,6 +196,16 @@ pub enum Locality {
     None,
 }
 
+/// Why an attempt is launched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// Its task was waiting.
+    Turn,
+    Backup,
+    /// Its worker holds the work already.
+    Adoption,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KillReason {
     JobEnded,
@@ -212,7 +234,8 @@ pub enum Command<E> {
         attempt: AttemptId,
         worker: WorkerId,
         locality: Locality,
-        is_backup: bool,
+        reason: Reason,
+        work: Option<Work>,
     },
     Kill {
         attempt: AttemptId,
@@ -223,6 +246,8 @@ pub enum Command<E> {
     Commit {
         attempt: AttemptId,
         differs: bool,
+        /// A digest of the outputs that it was made from.
+        inputs: u64,
     },
     /// Comes once for each run, when all its tasks have first been committed.
     StageDone {

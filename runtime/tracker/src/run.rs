@@ -22,6 +22,10 @@ pub(crate) struct Run {
     pub announced: bool,
     /// The time that finished tasks took, and their bytes.
     pub pace: (Duration, u64),
+    /// Kept until an input changes.
+    pub inputs_digest: Option<u64>,
+    /// The edition of the workers' offers in which its tasks were last looked up.
+    pub searched: u64,
     /// Waiting tasks, in all and by near worker. Those that have started are dropped when met.
     queue: VecDeque<u32>,
     local: HashMap<WorkerId, VecDeque<u32>>,
@@ -57,6 +61,8 @@ pub(crate) struct Attempt {
     pub number: u32,
     pub worker: WorkerId,
     pub started: Tick,
+    /// If so, its time says nothing of how long a task takes.
+    pub is_adopted: bool,
     pub progress: Progress,
     /// When its progress last changed.
     pub moved: Tick,
@@ -133,6 +139,8 @@ impl Run {
             lost: BTreeSet::new(),
             announced: false,
             pace: Default::default(),
+            inputs_digest: None,
+            searched: 0,
             queue: (0..tasks.len() as u32).collect(),
             tasks,
             local,

@@ -28,6 +28,9 @@ pub struct Settings {
     pub backup_after_seconds: f64,
     /// How long a worker counts as slow after a backup has beaten it.
     pub slow_worker_seconds: f64,
+    /// Running and queued together. A job past either limit is refused.
+    pub max_jobs: usize,
+    pub max_jobs_per_user: usize,
 }
 
 impl Default for Settings {
@@ -45,6 +48,8 @@ impl Default for Settings {
             network_megabytes_per_second: 100.0,
             backup_after_seconds: 0.25,
             slow_worker_seconds: 60.0,
+            max_jobs: 1000,
+            max_jobs_per_user: 256,
         }
     }
 }
@@ -58,6 +63,8 @@ impl Settings {
             ("max_task_failures", self.max_task_failures.into()),
             ("blacklist_failures", self.blacklist_failures.into()),
             ("blacklist_jobs", self.blacklist_jobs as f64),
+            ("max_jobs", self.max_jobs as f64),
+            ("max_jobs_per_user", self.max_jobs_per_user as f64),
             ("network_megabytes_per_second", self.network_megabytes_per_second),
         ];
         if let Some((name, _)) = positive.iter().find(|(_, value)| value.is_nan() || *value <= 0.0) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::run::{Attempt, Run, TaskState};
 use crate::settings::seconds;
-use crate::{AttemptId, Cause, Command, JobTracker, KillReason, Kind, WorkerId};
+use crate::{AttemptId, Cause, Command, JobTracker, KillReason, Kind, Reason, WorkerId};
 
 /// A sweep looks at every worker and running attempt, so it is not done on each event.
 const BUSY_INTERVAL: Duration = Duration::from_millis(100);
@@ -126,7 +126,7 @@ impl JobTracker {
             if let Some(worker) =
                 worker.filter(|_| job.has_inputs(run) && job.room_for(kind) > 0 && self.may_grow(id.job, kind))
             {
-                self.launch(id, worker, task.locality(worker, workers), true, commands);
+                self.launch(id, worker, task.locality(worker, workers), Reason::Backup, commands);
             }
         }
     }

@@ -2,20 +2,24 @@
 
 use std::collections::BTreeMap;
 
+use crate::adoption::Offers;
 use crate::job::Job;
 use crate::run::Choice;
 use crate::schedulers::{Demand, Scheduler};
 use crate::settings::seconds;
 use crate::workers::Workers;
 use crate::{
-    AttemptId, Cause, Command, Event, Failure, JobId, KillReason, Kind, Locality, PoolUse, SchedulerConfig, Settings,
-    Success, TaskId, Tick, WorkerId, WorkerUse,
+    AttemptId, Cause, Command, Event, Failure, JobId, KillReason, Kind, Locality, PoolUse, Reason, SchedulerConfig,
+    Settings, Success, TaskId, Tick, WorkerId, WorkerUse,
 };
 
 pub struct JobTracker {
     pub(crate) settings: Settings,
     pub(crate) scheduler: Box<dyn Scheduler>,
+    /// For the pools that are not open to all.
+    pub(crate) pool_users: BTreeMap<String, Vec<String>>,
     pub(crate) workers: Workers,
+    pub(crate) offers: Offers,
     pub(crate) jobs: BTreeMap<JobId, Job>,
     pub(crate) now: Tick,
     pub(crate) next_sweep: Tick,
@@ -32,7 +36,9 @@ impl Default for JobTracker {
         Self {
             settings: Settings::default(),
             scheduler: SchedulerConfig::default().scheduler(),
+            pool_users: BTreeMap::new(),
             workers: Workers::default(),
+            offers: Offers::default(),
             jobs: BTreeMap::new(),
             now: Tick::ZERO,
             next_sweep: Tick::ZERO,
@@ -56,6 +62,7 @@ impl JobTracker {
             self.sweep(&mut commands);
         }
         self.jobs.values_mut().for_each(Job::revive_needed);
+        self.adopt(&mut commands);
         self.assign(&mut commands);
         if sweeps {
             self.back_up_stragglers(&mut commands);
@@ -92,8 +99,9 @@ impl JobTracker {
     fn apply<E>(&mut self, event: Event<E>, commands: &mut Vec<Command<E>>) {
         let now = self.now;
         match event {
-            Event::WorkerJoined { worker, rack, slots, is_local } => {
+            Event::WorkerJoined { worker, rack, slots, is_local, holds } => {
                 self.lose(worker);
+                self.offers.add(worker, holds);
                 self.workers.join(worker, rack, slots, (!is_local).then_some(now));
             }
             Event::Heartbeat { worker, load, attempts } => {
@@ -132,7 +140,10 @@ impl JobTracker {
             }
             Event::JobClosed(job) => self.end_job(job, None, commands),
             Event::AttemptEnded { attempt, worker, outcome } => self.end_attempt(attempt, worker, outcome, commands),
-            Event::Configured(both) => (self.settings, self.scheduler) = (both.0, both.1.scheduler()),
+            Event::Configured(both) => {
+                self.pool_users.clone_from(&both.1.users);
+                (self.settings, self.scheduler) = (both.0, both.1.scheduler());
+            }
             Event::Tick => {}
         }
     }
@@ -144,9 +155,11 @@ impl JobTracker {
             self.jobs.get_mut(&attempt.task.job).map(|job| job.withdraw(attempt));
         }
         self.jobs.values_mut().for_each(|job| job.lose_worker(id));
+        self.offers.forget_worker(id);
     }
 
     pub(crate) fn end_job<E>(&mut self, id: JobId, cause: Option<Cause<E>>, commands: &mut Vec<Command<E>>) {
+        self.offers.forget_job(id);
         let Some(job) = self.jobs.remove(&id) else { return };
         commands.extend(job.attempts().map(|(attempt, _, own)| Command::Kill {
             attempt,
@@ -233,7 +246,7 @@ impl JobTracker {
             else {
                 return;
             };
-            self.launch(task, worker, locality, false, commands);
+            self.launch(task, worker, locality, Reason::Turn, commands);
         }
     }
 
@@ -259,11 +272,12 @@ impl JobTracker {
         task: TaskId,
         worker: WorkerId,
         locality: Locality,
-        is_backup: bool,
+        reason: Reason,
         commands: &mut Vec<Command<E>>,
     ) {
-        let attempt = self.jobs.get_mut(&task.job).expect("a chosen task has a job").start(task, worker, self.now);
+        let job = self.jobs.get_mut(&task.job).expect("a chosen task has a job");
+        let (attempt, work) = (job.start(task, worker, reason == Reason::Adoption, self.now), job.work(task));
         self.workers.change(worker, |worker| worker.running.push(attempt));
-        commands.push(Command::Launch { attempt, worker, locality, is_backup });
+        commands.push(Command::Launch { attempt, worker, locality, reason, work });
     }
 }

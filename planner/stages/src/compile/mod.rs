@@ -26,6 +26,7 @@ use self::window::Top;
 use crate::{Result, Sizing};
 
 /// Where a job's rows go.
+#[derive(Clone)]
 pub enum Destination {
     Client,
     /// The last stage's tasks write them, and the job's rows are their receipts.

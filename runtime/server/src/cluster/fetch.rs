@@ -8,26 +8,20 @@ use arrow_flight::flight_service_client::FlightServiceClient;
 use mapfold_exec::{Blocks, Fetch, Output};
 use mapfold_job::Summary;
 use mapfold_storage::net::{Peers, block_on};
-use mapfold_tracker::AttemptId;
+
 use tonic::Status;
 
-use super::protocol::{Place, Ticket, decoded, encoded};
+use super::protocol::{OutputName, Place, Ticket, decoded, encoded};
 use crate::coordinator::Cause;
 
 /// A worker that sends nothing for this long is frozen or cut off.
 const SILENCE: Duration = Duration::from_secs(10);
 
 /// `input` is the number by which a failure to fetch it names it.
-pub(super) fn open(
-    summary: Summary,
-    place: Place,
-    producer: AttemptId,
-    input: usize,
-    peers: &Arc<Peers>,
-) -> Arc<Output> {
+pub(super) fn open(summary: Summary, place: Place, input: usize, peers: &Arc<Peers>) -> Arc<Output> {
     let fetch: Arc<dyn Fetch> = match place {
         Place::Inline(packed) => Arc::new(packed),
-        Place::Worker(url) => Arc::new(FromWorker { url, producer, input, peers: peers.clone() }),
+        Place::Worker(url, name) => Arc::new(FromWorker { url, name, input, peers: peers.clone() }),
     };
     Arc::new(Output::fetched(summary, fetch))
 }
@@ -35,7 +29,7 @@ pub(super) fn open(
 #[derive(Clone)]
 struct FromWorker {
     url: String,
-    producer: AttemptId,
+    name: OutputName,
     input: usize,
     peers: Arc<Peers>,
 }
@@ -53,7 +47,7 @@ impl Fetch for FromWorker {
     fn fetch(&self, rows: Range<u64>) -> Result<Blocks, Cause> {
         let channel = self.peers.channel(&self.url).map_err(|error| self.lost(&error.to_string()))?;
         let mut client = FlightServiceClient::new(channel).max_decoding_message_size(usize::MAX);
-        let ticket = arrow_flight::Ticket::new(encoded(&Ticket { producer: self.producer, rows }));
+        let ticket = arrow_flight::Ticket::new(encoded(&Ticket { name: self.name, rows }));
         let (mut stream, own) = (self.wait(client.do_get(self.peers.request(ticket)))?.into_inner(), self.clone());
         Ok(Box::new(std::iter::from_fn(move || {
             let data = own.wait(stream.message()).transpose()?;

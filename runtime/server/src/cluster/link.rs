@@ -8,13 +8,13 @@ use futures::stream::BoxStream;
 use mapfold_job::Summary;
 use mapfold_storage::Tokens;
 use mapfold_storage::net::{Frame, Peers, bearer};
-use mapfold_tracker::{AttemptId, Event, Failure, Success, WorkerId};
+use mapfold_tracker::{AttemptId, Event, Failure, Success, Work, WorkerId};
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::fetch::open;
 use super::protocol::generated::tracker_server::{Tracker, TrackerServer};
-use super::protocol::{Assignment, Failed, Finished, Input, Order, Place, Report, encoded};
+use super::protocol::{Assignment, Failed, Finished, Input, Order, OutputName, Place, Report, encoded};
 use crate::Engine;
 use crate::coordinator::{Cause, Coordinator, Launch, Made, Payload, Worker};
 
@@ -39,12 +39,12 @@ pub struct Service {
 /// Where an output is. Dropping it has its worker delete it.
 pub(crate) struct Whereabouts {
     place: Place,
-    discard: Option<(Link, AttemptId)>,
+    discard: Option<(Link, OutputName)>,
 }
 
 impl Drop for Whereabouts {
     fn drop(&mut self) {
-        self.discard.iter().for_each(|(link, attempt)| link.send(Outgoing::Order(Order::Discard(*attempt))));
+        self.discard.iter().for_each(|(link, name)| link.send(Outgoing::Order(Order::Discard(*name))));
     }
 }
 
@@ -56,6 +56,7 @@ enum Outgoing {
     /// It is encoded away from the coordinator's lock.
     Launch {
         id: AttemptId,
+        work: Option<Work>,
         task: Payload,
         tasks_in_stage: usize,
         inputs: Vec<(mapfold_job::StageId, Vec<Arc<Made>>)>,
@@ -65,14 +66,14 @@ enum Outgoing {
 
 impl Link {
     fn send(&self, outgoing: Outgoing) {
-        // If the stream has ended, the worker drops all its attempts and outputs by itself.
+        // If the stream has ended, the worker has orphaned its attempts and outputs.
         self.0.send(outgoing).ok();
     }
 }
 
 impl Worker for Link {
-    fn launch(&self, Launch { id, task, tasks_in_stage, inputs, .. }: Launch) {
-        self.send(Outgoing::Launch { id, task, tasks_in_stage, inputs });
+    fn launch(&self, Launch { id, work, task, tasks_in_stage, inputs, .. }: Launch) {
+        self.send(Outgoing::Launch { id, work, task, tasks_in_stage, inputs });
     }
 
     fn kill(&self, attempt: AttemptId) {
@@ -104,14 +105,14 @@ impl Tracker for Service {
             return Err(Status::unauthenticated("the token is not this cluster's"));
         }
         let mut reports = request.into_inner();
-        let Some(Ok(Report::Hello(about))) = reports.message().await?.map(|frame| frame.message()) else {
+        let Some(Ok(Report::Hello(about, holds))) = reports.message().await?.map(|frame| frame.message()) else {
             return Err(Status::invalid_argument("a worker must first say who it is"));
         };
         let url = about.url.clone().ok_or_else(|| Status::invalid_argument("a worker must have a URL"))?;
         let ((sender, outgoing), coordinator) = (mpsc::unbounded_channel(), self.coordinator.clone());
         let (link, heartbeat) = (Link(sender), coordinator.heartbeat());
         link.send(Outgoing::Order(Order::BeatEvery(heartbeat)));
-        let id = coordinator.join(about, Arc::new(link.clone()));
+        let id = coordinator.join(about, holds, Arc::new(link.clone()));
         let attached = Attached { id, url, link, outgoing, reports, heartbeat, coordinator, peers: self.peers.clone() };
         let orders = futures::stream::unfold(attached, |mut attached| async {
             Some((Ok(attached.next_frame().await?), attached))
@@ -133,14 +134,18 @@ impl Attached {
             };
             return match outgoing {
                 Outgoing::Order(order) => Some(Frame::of(&order)),
-                Outgoing::Launch { id, task: Payload::Encoded(task), tasks_in_stage, inputs } => {
+                Outgoing::Launch { id, work, task: Payload::Encoded(task), tasks_in_stage, inputs } => {
                     let inputs = inputs
                         .iter()
                         .map(|(stage, made)| (*stage, made.iter().map(|made| input(made)).collect()))
                         .collect();
                     let inline_bytes =
                         (INLINE_BYTES_PER_STAGE / tasks_in_stage).clamp(*INLINE_BYTES.start(), *INLINE_BYTES.end());
-                    Some(Frame::of(&Order::Launch(id)).carrying(encoded(&Assignment { task, inputs, inline_bytes })))
+                    Some(Frame::of(&Order::Launch(id, work)).carrying(encoded(&Assignment {
+                        task,
+                        inputs,
+                        inline_bytes,
+                    })))
                 }
                 Outgoing::Launch { .. } => unreachable!("a master encodes its tasks"),
                 Outgoing::HangUp => None,
@@ -150,32 +155,37 @@ impl Attached {
 
     fn hear(&mut self, report: Report) {
         match report {
-            Report::Hello(_) => {}
-            Report::Heartbeat { load, attempts } => {
+            Report::Hello(..) => {}
+            Report::Heartbeat { load, attempts, orphaned } => {
+                if !orphaned.is_empty() {
+                    self.link.send(Outgoing::Order(Order::Forget(self.coordinator.unwanted(orphaned))));
+                }
                 self.coordinator.tell(Event::Heartbeat { worker: self.id, load, attempts });
                 let wanted = self.coordinator.heartbeat();
                 if std::mem::replace(&mut self.heartbeat, wanted) != wanted {
                     self.link.send(Outgoing::Order(Order::BeatEvery(wanted)));
                 }
             }
-            Report::Ended { attempt, outcome } => {
-                let outcome = outcome.map(|finished| self.made(attempt, finished)).map_err(|Failed { cause, lost }| {
-                    match (lost, &cause) {
+            Report::Ended { attempt, kept, outcome } => {
+                let outcome = outcome.map(|finished| self.made(attempt, kept, finished)).map_err(
+                    |Failed { cause, lost }| match (lost, &cause) {
                         (Some(producer), _) => Failure::InputLost { producer, cause },
                         (None, Cause::Machine { .. }) => Failure::Machine(cause),
                         (None, _) => Failure::Query(cause),
-                    }
-                });
+                    },
+                );
                 self.coordinator.attempt_ended(attempt, self.id, outcome);
             }
         }
     }
 
-    fn made(&self, attempt: AttemptId, Finished { summary, counts, fingerprint, packed }: Finished) -> Arc<Made> {
+    fn made(&self, attempt: AttemptId, kept: Option<OutputName>, finished: Finished) -> Arc<Made> {
+        let Finished { summary, counts, fingerprint, packed } = finished;
         let success = Success { fingerprint, is_on_worker: packed.is_none() };
-        let place = packed.map_or_else(|| Place::Worker(self.url.clone()), Place::Inline);
-        let output = open(summary, place.clone(), attempt, 0, &self.peers);
-        let whereabouts = Whereabouts { place, discard: success.is_on_worker.then(|| (self.link.clone(), attempt)) };
+        let on_worker = || Place::Worker(self.url.clone(), kept.expect("what is not sent is kept"));
+        let place = packed.map_or_else(on_worker, Place::Inline);
+        let output = open(summary, place.clone(), 0, &self.peers);
+        let whereabouts = Whereabouts { place, discard: kept.map(|name| (self.link.clone(), name)) };
         Arc::new(Made { attempt, output, success, counts, whereabouts: Some(whereabouts) })
     }
 }

@@ -10,6 +10,7 @@
 //! An output outlives its task's process: a small one goes to the master with the report and on to
 //! its readers with their tasks, and any other is a file that the task tracker serves.
 
+mod attempts;
 mod child;
 mod fetch;
 mod link;

@@ -1,13 +1,14 @@
 //! What masters, task trackers and task processes say to each other, in postcard encoding. All are
 //! of one version, so none of it is a stored format.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
 use mapfold_exec::{Counts, Packed};
 use mapfold_job::{StageId, Summary};
-use mapfold_tracker::{AttemptId, Load, Progress};
+use mapfold_tracker::{AttemptId, JobId, Load, Progress, Work};
 use serde::{Deserialize, Serialize};
 
 use crate::coordinator::{Cause, Introduction};
@@ -16,12 +17,33 @@ pub(super) mod generated {
     tonic::include_proto!("mapfold.tracker");
 }
 
+/// Chosen by the worker, so that it means the same under any master.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct OutputName(pub u64);
+
+impl OutputName {
+    /// Also unlike those of the worker's earlier lives.
+    pub fn fresh() -> Self {
+        Self(rand::random())
+    }
+}
+
 /// From a worker to its master. The first is `Hello`.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Report {
-    Hello(Introduction),
-    Heartbeat { load: Load, attempts: Vec<(AttemptId, Progress)> },
-    Ended { attempt: AttemptId, outcome: Result<Finished, Failed> },
+    /// With what it holds for earlier masters.
+    Hello(Introduction, Vec<Work>),
+    Heartbeat {
+        load: Load,
+        attempts: Vec<(AttemptId, Progress)>,
+        orphaned: BTreeSet<JobId>,
+    },
+    /// The worker has `kept` the output until it is told to discard it, if it is large or names its work.
+    Ended {
+        attempt: AttemptId,
+        kept: Option<OutputName>,
+        outcome: Result<Finished, Failed>,
+    },
 }
 
 /// From a master to a worker.
@@ -29,10 +51,12 @@ pub(super) enum Report {
 pub(super) enum Order {
     BeatEvery(Duration),
     /// The frame's data is an [`Assignment`], which the worker passes on unread.
-    Launch(AttemptId),
+    Launch(AttemptId, Option<Work>),
     Kill(AttemptId),
-    /// Nothing will read this attempt's output any more.
-    Discard(AttemptId),
+    /// Nothing will read this output any more.
+    Discard(OutputName),
+    /// These jobs of earlier masters will not be taken over.
+    Forget(BTreeSet<JobId>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,10 +78,10 @@ pub(super) struct Input {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Place {
     Inline(Packed),
-    Worker(String),
+    Worker(String, OutputName),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Finished {
     pub summary: Summary,
     pub counts: Counts,
@@ -90,7 +114,7 @@ pub(super) enum FromChild {
 /// Asks the shuffle service for the blocks that hold some of an output's rows.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Ticket {
-    pub producer: AttemptId,
+    pub name: OutputName,
     pub rows: std::ops::Range<u64>,
 }
 

@@ -17,16 +17,16 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use mapfold_exec::{BlockInfo, Packed};
 use mapfold_storage::net::{bearer, same_token};
-use mapfold_tracker::AttemptId;
+
 use tonic::{Request, Response, Status, Streaming};
 
-use super::protocol::{Ticket, decoded, encoded};
+use super::protocol::{OutputName, Ticket, decoded, encoded};
 
 #[derive(Clone)]
 pub struct Shelf {
     dir: PathBuf,
     token: String,
-    indexes: Arc<Mutex<HashMap<AttemptId, Packed>>>,
+    indexes: Arc<Mutex<HashMap<OutputName, Packed>>>,
 }
 
 impl Shelf {
@@ -34,7 +34,7 @@ impl Shelf {
         Self { dir, token, indexes: Arc::default() }
     }
 
-    fn indexes(&self) -> MutexGuard<'_, HashMap<AttemptId, Packed>> {
+    fn indexes(&self) -> MutexGuard<'_, HashMap<OutputName, Packed>> {
         self.indexes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -47,18 +47,18 @@ impl Shelf {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)
     }
 
-    pub(super) fn path(&self, AttemptId { task, number }: AttemptId) -> PathBuf {
-        self.dir.join(format!("{}-{}-{}-{number}.arrows", task.job.0, task.run.0, task.index))
+    pub(super) fn path(&self, name: OutputName) -> PathBuf {
+        self.dir.join(format!("{:016x}.arrows", name.0))
     }
 
-    pub(super) fn keep(&self, attempt: AttemptId, index: Packed) {
-        self.indexes().insert(attempt, index);
+    pub(super) fn keep(&self, name: OutputName, index: Packed) {
+        self.indexes().insert(name, index);
     }
 
-    pub(super) fn discard(&self, attempt: AttemptId) {
-        self.indexes().remove(&attempt);
+    pub(super) fn discard(&self, name: OutputName) {
+        self.indexes().remove(&name);
         // An attempt that failed may not have got as far as a file.
-        fs::remove_file(self.path(attempt)).ok();
+        fs::remove_file(self.path(name)).ok();
     }
 }
 
@@ -111,10 +111,10 @@ impl Shelf {
         if !same_token(bearer(request.metadata())?, &self.token) {
             return Err(Status::unauthenticated("the token is not this cluster's"));
         }
-        let Ticket { producer, rows } = decoded(&request.get_ref().ticket)?;
-        let blocks = self.indexes().get(&producer).map(|index| index.covering(&rows).to_vec());
+        let Ticket { name, rows } = decoded(&request.get_ref().ticket)?;
+        let blocks = self.indexes().get(&name).map(|index| index.covering(&rows).to_vec());
         let blocks = blocks.ok_or_else(|| Status::not_found("the worker no longer has it"))?;
-        let file = Arc::new(File::open(self.path(producer))?);
+        let file = Arc::new(File::open(self.path(name))?);
         let reads = futures::stream::iter(blocks).map(move |block| {
             let file = file.clone();
             async move { Ok(tokio::task::spawn_blocking(move || read(&file, block)).await.map_err(io::Error::other)??) }

@@ -117,7 +117,7 @@ fn attempt(
     let mut producers = Vec::new();
     let mut output = |Input { producer, partition_rows, bytes, place }| {
         producers.push(producer);
-        open(Summary { partition_rows, bytes, ..Summary::default() }, place, producer, producers.len() - 1, peers)
+        open(Summary { partition_rows, bytes, ..Summary::default() }, place, producers.len() - 1, peers)
     };
     let inputs: Inputs =
         inputs.into_iter().map(|(stage, inputs)| (stage, inputs.into_iter().map(&mut output).collect())).collect();

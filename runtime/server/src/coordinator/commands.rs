@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mapfold_tracker::{AttemptId, Command, JobId, RunId, Tick, WorkerId};
+use mapfold_tracker::{AttemptId, Command, JobId, RunId, Tick, Work, WorkerId};
 
 use super::{Cause, Launch, Made, News, State};
 use crate::Error;
@@ -11,24 +11,24 @@ impl State {
     /// `made` is the output of the attempt that the tracker has just been told of.
     pub(super) fn obey(&mut self, command: Command<Cause>, made: Option<&Arc<Made>>, now: Tick) {
         match command {
-            Command::Launch { attempt, worker, locality, is_backup } => {
-                let (launch, (about, link)) = (self.launch(attempt), &self.workers[&worker]);
+            Command::Launch { attempt, worker, locality, reason, work } => {
+                let (launch, (about, link)) = (self.launch(attempt, work), &self.workers[&worker]);
                 let run = &self.jobs[&attempt.task.job].runs[&attempt.task.run];
                 let task = (run.stage, run.earlier_tasks + attempt.task.index);
-                self.history.begin_attempt(attempt, task, (worker, about), (locality, is_backup), now);
+                self.history.begin_attempt(attempt, task, (worker, about), (locality, reason), now);
                 link.launch(launch);
             }
             Command::Kill { attempt, worker, reason } => {
                 self.history.kill_attempt(attempt, reason, now);
                 self.workers.get(&worker).into_iter().for_each(|(_, link)| link.kill(attempt));
             }
-            Command::Commit { attempt: AttemptId { task, .. }, differs } => {
+            Command::Commit { attempt: AttemptId { task, .. }, differs, inputs } => {
                 let made = made.expect("only a success is committed");
                 let run = self.jobs.get_mut(&task.job).and_then(|job| job.runs.get_mut(&task.run));
                 if let Some(place) = run.and_then(|run| run.outputs.get_mut(task.index as usize)) {
                     *place = Some(made.clone());
                 }
-                self.inform(task.job, News::Committed { made: made.clone(), differs });
+                self.inform(task.job, News::Committed { made: made.clone(), differs, inputs });
             }
             Command::StageDone { job, run } => self.inform(job, News::StageDone(run)),
             Command::Redo { job, run } => self.inform(job, News::Redo(run)),
@@ -50,13 +50,14 @@ impl State {
         }
     }
 
-    fn launch(&self, id: AttemptId) -> Launch {
+    fn launch(&self, id: AttemptId, work: Option<Work>) -> Launch {
         let job = &self.jobs[&id.task.job];
         let run = &job.runs[&id.task.run];
         let outputs =
             |runs: &[RunId]| runs.iter().flat_map(|run| job.runs[run].outputs.iter().flatten().cloned()).collect();
         Launch {
             id,
+            work,
             task: run.tasks[id.task.index as usize].clone(),
             tasks_in_stage: run.tasks.len(),
             inputs: run.inputs.iter().map(|(stage, runs)| (*stage, outputs(runs))).collect(),

@@ -7,7 +7,9 @@ use std::time::SystemTime;
 use mapfold_exec::Counts;
 use mapfold_job::StageId;
 use mapfold_storage::names::User;
-use mapfold_tracker::{AttemptId, Failure, JobId, JobSpec, KillReason, Locality, Priority, StageSpec, Tick, WorkerId};
+use mapfold_tracker::{
+    AttemptId, Failure, JobId, JobSpec, KillReason, Locality, Priority, Reason, StageSpec, Tick, WorkerId,
+};
 
 use super::{Cause, Introduction, Made};
 use crate::{Error, Result};
@@ -23,7 +25,10 @@ pub(super) struct History {
     pub running: BTreeMap<AttemptId, AttemptRecord>,
     pub ended: VecDeque<AttemptRecord>,
     ended_jobs: VecDeque<JobId>,
-    submitted: u64,
+    /// Since the engine started.
+    pub lifetime: Totals,
+    /// Finished, failed and killed.
+    pub jobs_ended: [u64; 3],
 }
 
 #[derive(Clone, Debug)]
@@ -41,6 +46,28 @@ pub(super) struct JobRecord {
     pub submitted: (SystemTime, Tick),
     pub ended: Option<(Ending, Tick)>,
     pub totals: Totals,
+    /// As they were compiled.
+    pub stages: Vec<StageRecord>,
+}
+
+pub(super) struct StageRecord {
+    pub inputs: Vec<StageId>,
+    /// Those added so far.
+    pub tasks: u32,
+}
+
+impl StageRecord {
+    pub fn all(job: &mapfold_job::Job) -> Vec<Self> {
+        let record = |stage: &mapfold_job::Stage| Self {
+            inputs: stage.pipelines.iter().flat_map(|pipeline| pipeline.inputs()).collect(),
+            tasks: 0,
+        };
+        job.stages.iter().map(record).collect()
+    }
+}
+
+fn within_limit(text: &str) -> String {
+    text[..text.floor_char_boundary(MAX_SQL_BYTES)].trim().into()
 }
 
 #[derive(Default)]
@@ -51,6 +78,8 @@ pub(super) struct Totals {
     pub failed: u64,
     pub killed: u64,
     pub backups: u64,
+    /// Attempts whose work was done, or begun, under an earlier master.
+    pub adopted: u64,
     /// Attempts on a node with their input, in its rack, and elsewhere.
     pub by_locality: [u64; 3],
     pub spills: u64,
@@ -65,41 +94,53 @@ pub(super) struct AttemptRecord {
     pub worker: (WorkerId, Option<String>),
     pub locality: Locality,
     pub is_backup: bool,
+    pub is_adopted: bool,
     pub started: Tick,
     pub ended: Option<Tick>,
     pub state: &'static str,
     pub reason: Option<String>,
     pub counts: Counts,
+    pub rows_out: u64,
+    pub bytes_out: u64,
 }
 
 impl History {
-    pub fn begin_job(&mut self, spec: &JobSpec, sql: &str, now: Tick) -> JobId {
-        self.submitted += 1;
-        let (user, sql) = (spec.user.clone(), sql[..sql.floor_char_boundary(MAX_SQL_BYTES)].trim().into());
-        let (priority, submitted) = (spec.priority, (SystemTime::now(), now));
-        self.jobs.insert(
-            JobId(self.submitted),
-            JobRecord { user, pool: None, priority, sql, submitted, ended: None, totals: Totals::default() },
-        );
-        JobId(self.submitted)
+    pub fn begin_job(&mut self, job: JobId, spec: &JobSpec, sql: &str, now: Tick) {
+        let (user, sql, priority, submitted) =
+            (spec.user.clone(), within_limit(sql), spec.priority, (SystemTime::now(), now));
+        let (totals, stages) = Default::default();
+        self.jobs.insert(job, JobRecord { user, pool: None, priority, sql, submitted, ended: None, totals, stages });
     }
 
-    fn count(&mut self, job: JobId, count: impl FnOnce(&mut Totals)) {
+    fn count(&mut self, job: JobId, count: impl Fn(&mut Totals)) {
+        count(&mut self.lifetime);
         if let Some(record) = self.jobs.get_mut(&job) {
             count(&mut record.totals);
         }
+    }
+
+    pub fn set_stages(&mut self, job: JobId, stages: Vec<StageRecord>) {
+        self.jobs.entry(job).and_modify(|record| record.stages = stages);
     }
 
     pub fn set_pool(&mut self, job: JobId, pool: Option<&str>) {
         self.jobs.entry(job).and_modify(|record| record.pool = pool.map(Into::into));
     }
 
-    pub fn add_stage(&mut self, job: JobId, spec: &StageSpec) {
+    pub fn add_stage(&mut self, job: JobId, stage: StageId, spec: &StageSpec) {
+        if let Some(record) = self.jobs.get_mut(&job).and_then(|record| record.stages.get_mut(stage.0)) {
+            record.tasks += spec.tasks.len() as u32;
+        }
         self.count(job, |totals| totals.tasks += spec.tasks.len() as u64);
     }
 
     pub fn end_job(&mut self, job: JobId, ending: Ending, now: Tick) {
         let Some(record) = self.jobs.get_mut(&job).filter(|record| record.ended.is_none()) else { return };
+        self.jobs_ended[match ending {
+            Ending::Finished => 0,
+            Ending::Failed(_) => 1,
+            Ending::Killed => 2,
+        }] += 1;
         record.ended = Some((ending, now));
         self.ended_jobs.push_back(job);
         if self.ended_jobs.len() > MAX_ENDED_JOBS {
@@ -125,13 +166,15 @@ impl History {
         id: AttemptId,
         (stage, task): (StageId, u32),
         on: (WorkerId, &Introduction),
-        how: (Locality, bool),
+        (locality, reason): (Locality, Reason),
         now: Tick,
     ) {
-        let ((locality, is_backup), worker) = (how, (on.0, on.1.url.clone()));
+        let (is_backup, is_adopted, worker) =
+            (reason == Reason::Backup, reason == Reason::Adoption, (on.0, on.1.url.clone()));
         self.count(id.task.job, |totals| {
             totals.attempts += 1;
             totals.backups += u64::from(is_backup);
+            totals.adopted += u64::from(is_adopted);
             totals.by_locality.get_mut(locality as usize).into_iter().for_each(|count| *count += 1);
         });
         let (state, counts) = ("running", Counts::default());
@@ -144,6 +187,9 @@ impl History {
                 worker,
                 locality,
                 is_backup,
+                is_adopted,
+                rows_out: 0,
+                bytes_out: 0,
                 started: now,
                 ended: None,
                 state,
@@ -179,7 +225,8 @@ impl History {
             }
             Ok(made) => {
                 let Some(record) = self.close(id, "succeeded", None, now) else { return };
-                record.counts = made.counts;
+                let summary = &made.output.summary;
+                (record.counts, record.rows_out, record.bytes_out) = (made.counts, summary.rows(), summary.bytes);
                 self.count(id.task.job, |totals| {
                     totals.spills += made.counts.spills;
                     totals.bytes_spilled += made.counts.bytes_spilled;

@@ -5,20 +5,20 @@
 
 mod commands;
 mod history;
+mod jobs;
 mod system;
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::mpsc::Sender;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use mapfold_exec::{Counts, Output};
 use mapfold_job::{StageId, Task};
-use mapfold_storage::names::User;
+
 use mapfold_tracker::{
-    AttemptId, Event, Failure, JobId, JobSpec, JobTracker, Priority, RackId, RunId, StageSpec, Standing, Success, Tick,
-    WorkerId,
+    AttemptId, Event, Failure, JobId, JobTracker, RackId, RunId, Standing, Success, Tick, Work, WorkerId,
 };
 
 pub(crate) use self::history::Ending;
@@ -54,6 +54,8 @@ pub(crate) enum Payload {
 
 pub(crate) struct Launch {
     pub id: AttemptId,
+    /// Set if the worker is to keep it for the next master, or has it from the last.
+    pub work: Option<Work>,
     pub task: Payload,
     pub tasks_in_stage: usize,
     pub inputs: Vec<(StageId, Vec<Arc<Made>>)>,
@@ -73,7 +75,12 @@ pub(crate) struct Made {
 
 /// What a job's owner hears. The channel closes when the job has been closed.
 pub(crate) enum News {
-    Committed { made: Arc<Made>, differs: bool },
+    /// With a digest of the outputs that it was made from.
+    Committed {
+        made: Arc<Made>,
+        differs: bool,
+        inputs: u64,
+    },
     StageDone(RunId),
     Redo(RunId),
     Failed(Error),
@@ -95,6 +102,7 @@ pub(crate) struct Coordinator {
     state: Mutex<State>,
     /// Wakes the thread that keeps time.
     alarm: Condvar,
+    has_joined: Condvar,
     started: Instant,
 }
 
@@ -102,6 +110,8 @@ pub(crate) struct Coordinator {
 struct State {
     tracker: JobTracker,
     jobs: HashMap<JobId, Job>,
+    /// Jobs of an earlier master that may yet be taken over.
+    expected: BTreeSet<JobId>,
     workers: BTreeMap<WorkerId, (Introduction, Arc<dyn Worker>)>,
     joined: u32,
     racks: HashMap<String, RackId>,
@@ -120,7 +130,12 @@ struct Job {
 
 impl Coordinator {
     pub fn new() -> Arc<Self> {
-        Arc::new(Self { state: Mutex::default(), alarm: Condvar::new(), started: Instant::now() })
+        Arc::new(Self {
+            state: Mutex::default(),
+            alarm: Condvar::new(),
+            has_joined: Condvar::new(),
+            started: Instant::now(),
+        })
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -153,32 +168,52 @@ impl Coordinator {
         }
     }
 
-    /// Lets go of the workers, which hold on to it in turn.
+    /// Lets go of the workers, which hold on to it in turn, and only then fails the jobs: what
+    /// those free must stay for the next master.
     pub fn stop(&self) {
         let mut state = self.lock();
-        state.stopping = true;
+        (state.stopping, state.tracker) = (true, JobTracker::default());
         std::mem::take(&mut state.workers).values().for_each(|(_, worker)| worker.dismiss());
+        state.jobs.keys().for_each(|job| state.inform(*job, News::Failed(stopped())));
         self.alarm.notify_one();
     }
 
-    pub fn heartbeat(&self) -> std::time::Duration {
+    pub fn heartbeat(&self) -> Duration {
         self.lock().tracker.settings().heartbeat()
     }
 
     /// An earlier worker at the same URL must be gone.
-    pub fn join(&self, about: Introduction, worker: Arc<dyn Worker>) -> WorkerId {
+    pub fn join(&self, about: Introduction, mut holds: Vec<Work>, worker: Arc<dyn Worker>) -> WorkerId {
         let state = &mut *self.lock();
+        if state.stopping {
+            worker.dismiss();
+            return WorkerId(state.joined);
+        }
+        holds.retain(|work| state.has_use_for(work.job));
         if let Some(earlier) = about.url.as_deref().and_then(|url| state.worker_at(url)) {
             self.lose_worker(state, earlier);
         }
         let (id, racks) = (WorkerId(state.joined), state.racks.len() as u32);
         state.joined += 1;
         let rack = *state.racks.entry(about.rack.clone()).or_insert(RackId(racks));
-        let joined = Event::WorkerJoined { worker: id, rack, slots: about.slots, is_local: about.url.is_none() };
+        let joined = Event::WorkerJoined { worker: id, rack, slots: about.slots, is_local: about.url.is_none(), holds };
         state.workers.insert(id, (about, worker));
         self.step(state, joined, None);
         self.tell_draining(state);
+        self.has_joined.notify_all();
         id
+    }
+
+    /// Waits until the workers at some URLs are there, but only in the first `span` of its life.
+    pub fn await_workers(&self, urls: impl FnOnce() -> Vec<String>, span: Duration) {
+        if let Some(left) = span.checked_sub(self.started.elapsed()) {
+            let mut missing = urls();
+            let any_missing = |state: &mut State| {
+                missing.retain(|url| state.worker_at(url).is_none());
+                !missing.is_empty()
+            };
+            drop(self.has_joined.wait_timeout_while(self.lock(), left, any_missing));
+        }
     }
 
     pub fn lose(&self, worker: WorkerId) {
@@ -234,67 +269,17 @@ impl Coordinator {
         };
         self.step(state, event, outcome.as_ref().ok());
     }
+}
 
-    pub fn submit(&self, spec: JobSpec, sql: &str) -> (JobId, Receiver<News>) {
-        let (state, (news, receiver)) = (&mut *self.lock(), channel());
-        let job = state.history.begin_job(&spec, sql, self.started.elapsed());
-        state.jobs.insert(job, Job { runs: HashMap::new(), news });
-        self.step(state, Event::JobSubmitted { job, spec }, None);
-        state.history.set_pool(job, state.tracker.pool_of(job));
-        (job, receiver)
-    }
-
-    pub fn add_stage(&self, job: JobId, id: RunId, run: Run, spec: StageSpec) {
-        let state = &mut *self.lock();
-        if let Some(entry) = state.jobs.get_mut(&job) {
-            state.history.add_stage(job, &spec);
-            entry.runs.insert(id, run);
-            self.step(state, Event::StageAdded { job, run: id, spec }, None);
-        }
-    }
-
-    /// Frees a run's outputs. Nothing can be made again from them afterwards.
-    pub fn release(&self, job: JobId, run: RunId) {
-        let freed = self.lock().jobs.get_mut(&job).and_then(|entry| entry.runs.remove(&run));
-        drop(freed);
-    }
-
-    /// Stops whatever the job still has running, and returns what it had, for its owner to drop.
-    pub fn close(&self, job: JobId) -> HashMap<RunId, Run> {
-        let state = &mut *self.lock();
-        let entry = state.jobs.remove(&job);
-        self.step(state, Event::JobClosed(job), None);
-        entry.map(|entry| entry.runs).unwrap_or_default()
-    }
-
-    /// Has the job's owner fail with `error`, and so close it.
-    pub fn interrupt(&self, job: JobId, error: Error) {
-        let state = &mut *self.lock();
-        state.history.end_job(job, Ending::Killed, self.started.elapsed());
-        state.inform(job, News::Failed(error));
-        self.step(state, Event::JobClosed(job), None);
-    }
-
-    /// Notes how the job's statement ended, unless that is known already.
-    pub fn record(&self, job: JobId, ending: Ending) {
-        self.lock().history.end_job(job, ending, self.started.elapsed());
-    }
-
-    pub fn kill(&self, job: JobId, by: &User) -> Result<()> {
-        self.lock().history.running_job_of(job, by)?;
-        self.interrupt(job, Error::new(format!("job {} was killed by {}", job.0, by.name)));
-        Ok(())
-    }
-
-    pub fn set_priority(&self, job: JobId, priority: Priority, by: &User) -> Result<()> {
-        let state = &mut *self.lock();
-        state.history.running_job_of(job, by)?.priority = priority;
-        self.step(state, Event::PriorityChanged { job, priority }, None);
-        Ok(())
-    }
+fn stopped() -> Error {
+    Error::new("this master no longer leads").retryable()
 }
 
 impl State {
+    fn has_use_for(&self, job: JobId) -> bool {
+        self.jobs.contains_key(&job) || self.expected.contains(&job)
+    }
+
     fn worker_at(&self, url: &str) -> Option<WorkerId> {
         self.workers.iter().find(|(_, (about, _))| about.url.as_deref() == Some(url)).map(|(id, _)| *id)
     }

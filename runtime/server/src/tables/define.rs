@@ -124,6 +124,9 @@ impl Scope {
     fn place(&self, new: &New, kind: RelationKind) -> Result<Place> {
         let name = plain(&new.name)?;
         table_directory(name).map_err(refused)?;
+        if new.temporary {
+            self.bury(name);
+        }
         // The version that the statement's own query has read, if it read this table.
         let old = match self.entry(name)? {
             Some(entry) if entry.is_temporary != new.temporary => self.entry_in(new.temporary, name)?,
@@ -151,9 +154,10 @@ impl Scope {
             Place::Replacing(old) => Some(old.table.version),
             Place::Taken => return Ok(Outcome::Done),
         };
+        let rows = lease.is_some().then(|| count_rows(&files)).transpose()?;
         let (name, kind, definition) = (new.name.name.clone(), definition.kind(), encode(definition)?);
         let table = NewTable { name, kind, definition, replaces, files };
-        match self.commit(new.temporary, lease, |lease| Command::CreateTable { lease, table }) {
+        match self.commit(new.temporary, (lease, rows), |lease| Command::CreateTable { lease, table }) {
             Err(Error::TableExists(_)) if new.if_not_exists => Ok(Outcome::Done),
             created => created.map(|()| Outcome::Done).map_err(refused),
         }
@@ -162,15 +166,21 @@ impl Scope {
     /// Drops nothing unless every name is right.
     pub(super) fn drop_all(&self, kind: RelationKind, names: &[TableName], if_exists: bool) -> Result<Outcome> {
         let mut doomed = Vec::new();
-        for name in names {
+        for name in names.iter().filter(|name| !plain(name).is_ok_and(|name| self.bury(name))) {
             doomed.extend(if if_exists { self.entry(plain(name)?)? } else { Some(self.existing(name)?) });
         }
         doomed.iter().try_for_each(|entry| check_kind(entry, kind))?;
-        for entry in doomed {
-            let (name, created) = (entry.table.name.clone(), entry.table.created);
-            match self.commit(entry.is_temporary, None, |_| Command::DropTable { name, created }) {
-                Err(Error::NoTable(_)) => {}
-                dropped => dropped.map_err(refused)?,
+        let command =
+            |entry: &Entry| Command::DropTable { name: entry.table.name.clone(), created: entry.table.created };
+        doomed.sort_by_key(|entry| entry.table.name.to_lowercase());
+        doomed.dedup_by_key(|entry| entry.table.name.to_lowercase());
+        for entry in doomed.extract_if(.., |entry| entry.is_temporary) {
+            self.commit(true, (None, None), |_| command(&entry)).map_err(refused)?;
+        }
+        while !doomed.is_empty() {
+            match self.conclude(None, doomed.iter().map(|entry| command(entry)).collect()) {
+                Err(Error::NoTable(gone)) => doomed.retain(|entry| entry.table.name != gone),
+                dropped => return dropped.map(|()| Outcome::Done).map_err(refused),
             }
         }
         Ok(Outcome::Done)
@@ -193,7 +203,7 @@ impl Scope {
         let columns = columns.0.iter().map(|field| Field::clone(field)).chain([column]).collect();
         let definition = encode(&Definition::Stored(Layout::new(columns, partitioned_by)?))?;
         let (name, version) = (entry.table.name.clone(), entry.table.version);
-        self.commit(entry.is_temporary, None, |_| Command::RedefineTable { name, version, definition })
+        self.commit(entry.is_temporary, (None, None), |_| Command::RedefineTable { name, version, definition })
             .map_err(refused)?;
         Ok(Outcome::Done)
     }
@@ -205,7 +215,7 @@ impl Scope {
         if from.to_lowercase() != to.to_lowercase() && self.entry_in(entry.is_temporary, &to)?.is_some() {
             return Err(refused(Error::TableExists(to)));
         }
-        self.commit(entry.is_temporary, None, |_| Command::RenameTable { from, to }).map_err(refused)?;
+        self.commit(entry.is_temporary, (None, None), |_| Command::RenameTable { from, to }).map_err(refused)?;
         Ok(Outcome::Done)
     }
 }

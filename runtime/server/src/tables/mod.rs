@@ -20,6 +20,7 @@ mod scope;
 mod sink;
 mod temporary;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -98,6 +99,10 @@ impl Storage {
         Arc::new(Storage { files: files.with_system(mfs::SCHEME, Arc::new(store.clone())), store })
     }
 
+    pub(crate) fn store(&self) -> mapfold_storage::Result<Store> {
+        self.store.get()
+    }
+
     /// Local files and `mfs://`.
     pub fn files(&self) -> Files {
         self.files.clone()
@@ -131,6 +136,15 @@ impl Tables {
     /// As the session's user may use them.
     pub fn files(&self) -> Files {
         self.storage.files()
+    }
+
+    pub fn temporary_names(&self) -> BTreeSet<String> {
+        lock(&self.temporary).names()
+    }
+
+    /// These temporary tables went with another master.
+    pub fn mourn(&self, names: BTreeSet<String>) {
+        lock(&self.temporary).lost.extend(names);
     }
 
     pub fn scope(&self, settings: &Settings) -> Scope {
@@ -204,6 +218,6 @@ fn unreadable(mapfold_files::Error { message, hint, .. }: mapfold_files::Error) 
     SqlError { message, hint, position: None }
 }
 
-fn refused(error: mapfold_storage::Error) -> SqlError {
+pub(crate) fn refused(error: mapfold_storage::Error) -> SqlError {
     unreadable(file_error(error))
 }

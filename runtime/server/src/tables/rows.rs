@@ -65,7 +65,7 @@ impl Scope {
         };
         let names = entry.files.iter().map(|(name, _)| name);
         let remove = names.filter(|name| replaced.contains("") || replaced.contains(&parent(name))).cloned().collect();
-        self.change_files(&entry, Some(lease), remove, Vec::from_iter(replaced), add)?;
+        self.change_files(&entry, (Some(lease), rows), remove, Vec::from_iter(replaced), add)?;
         Ok(Outcome::Changed(rows))
     }
 
@@ -97,9 +97,9 @@ impl Scope {
             // A join with a subquery may shuffle the rows.
             let is_grouped = stay_put && is_pipeline(&query.plan);
             let (lease, add) = self.write(&entry.write(true, is_grouped)?, query, run)?;
-            self.change_files(&entry, Some(lease), remove, Vec::new(), add)?;
+            self.change_files(&entry, (Some(lease), rows), remove, Vec::new(), add)?;
         } else if !remove.is_empty() {
-            self.change_files(&entry, None, remove, Vec::new(), Vec::new())?;
+            self.change_files(&entry, (None, rows), remove, Vec::new(), Vec::new())?;
         }
         Ok(Outcome::Changed(rows))
     }
@@ -107,13 +107,14 @@ impl Scope {
     fn change_files(
         &self,
         entry: &Entry,
-        lease: Option<Lease>,
+        (lease, rows): (Option<Lease>, u64),
         remove: Vec<String>,
         overwrite: Vec<String>,
         add: Vec<TableFile>,
     ) -> Result<()> {
         let change = RowChange { name: entry.table.name.clone(), created: entry.table.created, remove, overwrite, add };
-        self.commit(entry.is_temporary, lease, |lease| Command::ChangeRows { lease, change }).map_err(refused)
+        self.commit(entry.is_temporary, (lease, Some(rows)), |lease| Command::ChangeRows { lease, change })
+            .map_err(refused)
     }
 
     /// Has the query's tasks write its rows.
@@ -139,7 +140,7 @@ impl Scope {
             true => StorePath::root().join(&format!(".temporary/{}", escape_name(write.table))),
             false => table_directory(write.table),
         };
-        let lease = self.store()?.lease(&target.map_err(refused)?, write.replaces).map_err(refused)?;
+        let lease = self.lease(&target.map_err(refused)?, write.replaces)?;
         let order = encode(&Order { table: write.table.into(), layout: write.layout.clone(), ticket: lease.ticket() })?;
         Ok((lease, order))
     }

@@ -9,13 +9,14 @@ use mapfold_files::Dataset;
 use mapfold_sql::{Catalog, Options, Relation, Settings, SqlError, TableName};
 use mapfold_stages::{FileTable, MemoryTable};
 use mapfold_storage::names::{Command, Table, TableFile, TableSnapshot};
-use mapfold_storage::{Lease, LeaseId, Pin, Store};
+use mapfold_storage::{Lease, LeaseId, Pin, Store, StorePath};
 
 use super::definition::{Columns, Definition, FILE_COLUMN, Layout, decode};
 use super::information::Information;
 use super::resolve::StoredSource;
 use super::temporary::{Kept, Temporary};
 use super::{Result, Storage, SystemTables, Tables, lock, mfs, refused, unreadable};
+use crate::journal::Record;
 
 /// Keep it until the statement's job has ended: it keeps the files that the job reads.
 pub struct Scope {
@@ -23,6 +24,7 @@ pub struct Scope {
     temporary: Arc<Mutex<Temporary>>,
     system: SystemTables,
     pub(super) settings: Settings,
+    record: Option<Arc<Record>>,
     pin: Mutex<Option<Pin>>,
     /// By lower-case name.
     seen: Mutex<BTreeMap<String, Option<Arc<Entry>>>>,
@@ -60,7 +62,17 @@ pub(super) fn plain(name: &TableName) -> Result<&str> {
 impl Scope {
     pub(super) fn new(tables: &Tables, settings: Settings) -> Scope {
         let (storage, temporary, system) = (tables.storage.clone(), tables.temporary.clone(), tables.system.clone());
-        Scope { storage, temporary, system, settings, pin: Mutex::default(), seen: Mutex::default() }
+        Scope { storage, temporary, system, settings, record: None, pin: Mutex::default(), seen: Mutex::default() }
+    }
+
+    /// For a statement that may run again, and must then see and write what it did before.
+    pub(crate) fn keeping(self, record: Option<Arc<Record>>) -> Scope {
+        Scope { record, ..self }
+    }
+
+    /// Lets a lost temporary table's name be used again. Returns whether it was one's.
+    pub(super) fn bury(&self, name: &str) -> bool {
+        lock(&self.temporary).lost.remove(&name.to_lowercase())
     }
 
     /// A temporary table hides a stored one of the same name.
@@ -79,10 +91,21 @@ impl Scope {
 
     pub(super) fn entry_in(&self, is_temporary: bool, name: &str) -> Result<Option<Arc<Entry>>> {
         let kept = if is_temporary {
-            lock(&self.temporary).get(name)
+            let temporary = lock(&self.temporary);
+            if temporary.lost.contains(&name.to_lowercase()) {
+                return Err(SqlError::new(format!(
+                    "temporary table {name} was lost with the master that held this session"
+                ))
+                .with_hint("create it again, or drop it"));
+            }
+            temporary.get(name)
         } else if let Some(store) = self.storage.store.existing()? {
             self.take_pin(&store)?;
-            store.table(name).map_err(refused)?.map(|snapshot| Kept { snapshot, leases: Vec::new() })
+            let look = || store.table(name).map_err(refused);
+            self.record
+                .as_ref()
+                .map_or_else(look, |record| record.table(name, look))?
+                .map(|snapshot| Kept { snapshot, leases: Vec::new() })
         } else {
             None
         };
@@ -113,7 +136,8 @@ impl Scope {
     fn take_pin(&self, store: &Store) -> Result<()> {
         let mut pin = lock(&self.pin);
         if pin.is_none() {
-            *pin = Some(store.pin().map_err(refused)?);
+            let pin = pin.insert(store.pin().map_err(refused)?);
+            self.record.iter().for_each(|record| record.note_pin(pin));
         }
         Ok(())
     }
@@ -122,17 +146,32 @@ impl Scope {
         self.storage.store.get().map_err(refused)
     }
 
-    /// Makes a statement's one change, which also publishes what `lease` wrote.
-    pub(super) fn commit(
+    /// For the statement's one write.
+    pub(crate) fn lease(&self, target: &StorePath, replaces: bool) -> Result<Lease> {
+        let open = || self.store()?.lease(target, replaces).map_err(refused);
+        self.record.as_ref().map_or_else(open, |record| record.lease(open))
+    }
+
+    /// Makes a statement's one change, which also publishes what `lease` wrote. If the statement is
+    /// sent again, it is told that it changed `rows`.
+    pub(crate) fn commit(
         &self,
         is_temporary: bool,
-        lease: Option<Lease>,
+        (lease, rows): (Option<Lease>, Option<u64>),
         command: impl FnOnce(Option<LeaseId>) -> Command,
     ) -> mapfold_storage::Result<()> {
         match lease {
             _ if is_temporary => lock(&self.temporary).apply(command(None), lease),
-            Some(lease) => lease.finish(command),
-            None => self.storage.store.get()?.run(command(None)),
+            Some(lease) => lease.finish_by(|_, lease| self.conclude(rows, vec![command(Some(lease))])),
+            None => self.conclude(rows, vec![command(None)]),
+        }
+    }
+
+    pub(super) fn conclude(&self, rows: Option<u64>, commands: Vec<Command>) -> mapfold_storage::Result<()> {
+        let store = self.storage.store.get()?;
+        match &self.record {
+            Some(record) => record.conclude(&store, rows, &commands),
+            None => commands.into_iter().try_for_each(|command| store.run(command)),
         }
     }
 

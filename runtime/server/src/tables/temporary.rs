@@ -1,7 +1,7 @@
 //! A session's temporary tables and views. Their blocks are written under leases that are never
 //! published, so they become garbage when the session ends, however it ends.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use mapfold_storage::names::{Command, Table, TableSnapshot};
@@ -12,6 +12,8 @@ pub(super) struct Temporary {
     /// By lower-case name.
     tables: BTreeMap<String, Kept>,
     commands: u64,
+    /// Those that the session had on another master, and has not made again or dropped.
+    pub lost: BTreeSet<String>,
 }
 
 #[derive(Clone)]
@@ -24,6 +26,10 @@ pub(super) struct Kept {
 impl Temporary {
     pub fn get(&self, name: &str) -> Option<Kept> {
         self.tables.get(&name.to_lowercase()).cloned()
+    }
+
+    pub fn names(&self) -> BTreeSet<String> {
+        self.tables.keys().chain(&self.lost).cloned().collect()
     }
 
     pub fn tables(&self) -> impl Iterator<Item = &Table> {
@@ -63,7 +69,7 @@ impl Temporary {
         };
         kept.snapshot.table.version = version;
         let blocks = kept.snapshot.files.iter().flat_map(|(_, file)| &file.blocks);
-        let used: std::collections::BTreeSet<_> = blocks.map(|block| block.id.lease).collect();
+        let used: BTreeSet<_> = blocks.map(|block| block.id.lease).collect();
         kept.leases.extend(lease.map(Arc::new));
         kept.leases.retain(|lease| used.contains(&lease.id()));
         self.tables.insert(kept.snapshot.table.name.to_lowercase(), kept);

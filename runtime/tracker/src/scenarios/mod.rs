@@ -1,6 +1,7 @@
 //! Stories told to the tracker: each line is an event, and after `=>` what the tracker answers.
 //! An attempt is written `job.run.task.number`, and a worker `w1`.
 
+mod adoption;
 mod failures;
 mod placement;
 mod schedulers;
@@ -14,6 +15,7 @@ struct Stage {
     tracker: JobTracker,
     now: Tick,
     launched_on: BTreeMap<AttemptId, WorkerId>,
+    works: BTreeMap<AttemptId, Work>,
     /// Workers whose heartbeats are sent as time passes, with their load.
     beating: BTreeMap<WorkerId, Load>,
     jobs: BTreeSet<JobId>,
@@ -36,14 +38,15 @@ impl Stage {
     fn step(&mut self, event: Event<&'static str>) -> Vec<String> {
         let name = |a: AttemptId| format!("{}.{}.{}.{}", a.task.job.0, a.task.run.0, a.task.index, a.number);
         let describe = |command| match command {
-            Command::Launch { attempt, worker, locality, is_backup } => {
+            Command::Launch { attempt, worker, locality, reason, work } => {
+                self.works.extend(work.map(|work| (attempt, work)));
                 self.launched_on.insert(attempt, worker);
                 let place =
                     if locality == Locality::None { String::new() } else { format!(" {locality:?}").to_lowercase() };
-                format!("{} {} on w{}{place}", if is_backup { "back up" } else { "launch" }, name(attempt), worker.0)
+                format!("{} {} on w{}{place}", ["launch", "back up", "adopt"][reason as usize], name(attempt), worker.0)
             }
             Command::Kill { attempt, reason, .. } => format!("kill {} {reason:?}", name(attempt)),
-            Command::Commit { attempt, differs } => {
+            Command::Commit { attempt, differs, .. } => {
                 format!("commit {}{}", name(attempt), if differs { " anew" } else { "" })
             }
             Command::StageDone { job, run } => format!("{}.{} done", job.0, run.0),
@@ -68,7 +71,9 @@ impl Stage {
             "join" => {
                 self.beating.insert(worker(words[1]), Load::default());
                 let (rack, slots) = (RackId(number("rack", 0.0) as u32), number("slots", 1.0) as usize);
-                Event::WorkerJoined { worker: worker(words[1]), rack, slots, is_local: false }
+                let held = option("holds").into_iter().flat_map(|list| list.split(','));
+                let holds = held.map(|word| self.works[&attempt(word)]).collect();
+                Event::WorkerJoined { worker: worker(words[1]), rack, slots, is_local: false, holds }
             }
             "load" => {
                 let load = Load {
@@ -87,6 +92,10 @@ impl Stage {
                 }
             }
             "silence" => return self.beating.remove(&worker(words[1])).map(|_| Vec::new()).unwrap(),
+            "restart" => {
+                *self = Stage { works: std::mem::take(&mut self.works), ..Stage::default() };
+                return Vec::new();
+            }
             "drain" => Event::WorkerDraining { worker: worker(words[1]), draining: true },
             "lose" => Event::WorkerLost(worker(words[1])),
             "maps" | "reduces" => {
@@ -100,11 +109,12 @@ impl Stage {
                     said =
                         self.step(Event::JobSubmitted { job: job(), spec: JobSpec { user, pool, priority, max_maps } });
                 }
-                let near = option("near").into_iter().flat_map(|list| list.split(',')).map(worker).collect();
-                let tasks =
-                    vec![TaskSpec { near, bytes: (number("mb", 100.0) * 1e6) as u64 }; words[2].parse().unwrap()];
+                let near: Vec<_> = option("near").into_iter().flat_map(|list| list.split(',')).map(worker).collect();
                 let (kind, run) =
                     (if words[0] == "maps" { Kind::Map } else { Kind::Reduce }, number("run", 0.0) as u32);
+                let (bytes, plan) = ((number("mb", 100.0) * 1e6) as u64, number("plan", run.into()) as u64);
+                let task = |index: u64| TaskSpec { near: near.clone(), bytes, digest: Some(plan << 32 | index) };
+                let tasks = (0..words[2].parse().unwrap()).map(task).collect();
                 let spec = StageSpec { kind, reads: run.checked_sub(1).map(RunId).into_iter().collect(), tasks };
                 said.extend(self.step(Event::StageAdded { job: job(), run: RunId(run), spec }));
                 return said;

@@ -70,6 +70,8 @@ pub struct SchedulerConfig {
     pub pools: BTreeMap<String, Pool>,
     /// For the capacity scheduler.
     pub queues: BTreeMap<String, Queue>,
+    /// Who may use each pool or queue, beside administrators. One that is not listed is open to all.
+    pub users: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
