@@ -5,13 +5,16 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-use mapfold_exec::{Attempt, Counters, Output, Pool, Resources, Scratch};
+use mapfold_exec::{Attempt, Counters, Counts, Output, Pool, Resources, Scratch};
+use mapfold_files::Files;
 use mapfold_job::Task;
 use mapfold_tracker::{AttemptId, Failure, Success, WorkerId};
 
 use crate::coordinator::{Cause, Coordinator, Launch, Made, Payload, Worker};
 use crate::error::contain;
+use crate::streaming::PartSinks;
 use crate::tables::Storage;
+use crate::{Permits, remote};
 
 /// A batch's keys, ids and values together stay within the second-level cache.
 pub(crate) const BATCH_ROWS: usize = 8192;
@@ -43,14 +46,24 @@ impl Budget {
         batch_rows: usize,
     ) -> Arc<Resources> {
         Arc::new(Resources {
-            files: storage.files(),
+            files: remote::mount(storage.files(), &Permits::anywhere()),
+            sinks: Some(storage.clone()),
+            part_sinks: Some(Arc::new(PartSinks(storage.clone()))),
+            ..self.without_store(slots, spill_dir, batch_rows)
+        })
+    }
+
+    /// The same for a process that cannot reach the block store.
+    pub fn without_store(self, slots: usize, spill_dir: PathBuf, batch_rows: usize) -> Resources {
+        Resources {
+            files: remote::mount(Files::default(), &Permits::anywhere()),
             scratch: Scratch::new(spill_dir),
             outputs: Pool::new(self.output_bytes as usize * slots),
             task_bytes: self.task_bytes as usize,
             batch_rows,
-            sinks: Some(storage.clone()),
+            sinks: None,
             part_sinks: None,
-        })
+        }
     }
 }
 
@@ -80,6 +93,19 @@ struct State {
     stopping: bool,
 }
 
+/// An attempt that has left the queue, to be given back to [`Slots::end`].
+pub(crate) struct Taken {
+    pub launch: Launch,
+    pub cancelled: Arc<AtomicBool>,
+}
+
+impl State {
+    fn take(&mut self) -> Option<Taken> {
+        let launch = self.launched.pop_front()?;
+        Some(Taken { cancelled: self.switches[&launch.id].clone(), launch })
+    }
+}
+
 impl Worker for Slots {
     fn launch(&self, launch: Launch) {
         let mut state = self.lock();
@@ -103,34 +129,50 @@ impl Slots {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn next(&self) -> Option<(Launch, Arc<AtomicBool>)> {
+    /// Waits for an attempt. Nothing means that the engine is stopping.
+    pub fn next(&self) -> Option<Taken> {
         let is_idle = |state: &mut State| state.launched.is_empty() && !state.stopping;
-        let mut state = self.has_work.wait_while(self.lock(), is_idle).unwrap_or_else(PoisonError::into_inner);
-        let launch = state.launched.pop_front()?;
-        let switch = state.switches[&launch.id].clone();
-        Some((launch, switch))
+        self.has_work.wait_while(self.lock(), is_idle).unwrap_or_else(PoisonError::into_inner).take()
+    }
+
+    pub fn queued(&self) -> Option<Taken> {
+        self.lock().take()
+    }
+
+    pub fn end(
+        &self,
+        taken: Taken,
+        outcome: Result<(Output, Counts), Cause>,
+        coordinator: &Coordinator,
+        worker: WorkerId,
+    ) {
+        let Launch { id: attempt, inputs, presence, .. } = taken.launch;
+        drop(inputs);
+        let outcome = match outcome {
+            Ok((output, counts)) => Ok(Arc::new(Made {
+                attempt,
+                output: output.into(),
+                success: Success::default(),
+                counts,
+                whereabouts: None,
+            })),
+            Err(cause @ Cause::Machine { .. }) => Err(Failure::Machine(cause)),
+            Err(cause) => Err(Failure::Query(cause)),
+        };
+        self.lock().switches.remove(&attempt);
+        coordinator.attempt_ended(attempt, worker, outcome);
+        drop(presence);
     }
 
     /// One slot's life.
     pub fn serve(&self, coordinator: &Coordinator, worker: WorkerId, resources: &Arc<Resources>) {
-        while let Some((Launch { id, task, inputs, presence, .. }, cancelled)) = self.next() {
-            let outputs = |made: Vec<Arc<Made>>| made.iter().map(|made| made.output.clone()).collect();
-            let inputs = Arc::new(inputs.into_iter().map(|(stage, made)| (stage, outputs(made))).collect());
-            let counters = Arc::<Counters>::default();
-            let outcome = match run(
-                &task,
-                Attempt { resources: resources.clone(), inputs, counters: counters.clone(), cancelled },
-            ) {
-                Ok(output) => {
-                    let (success, counts) = (Success::default(), counters.counts());
-                    Ok(Arc::new(Made { attempt: id, output: output.into(), success, counts, whereabouts: None }))
-                }
-                Err(cause @ Cause::Machine { .. }) => Err(Failure::Machine(cause)),
-                Err(cause) => Err(Failure::Query(cause)),
-            };
-            self.lock().switches.remove(&id);
-            coordinator.attempt_ended(id, worker, outcome);
-            drop(presence);
+        while let Some(taken) = self.next() {
+            let outputs = |made: &[Arc<Made>]| made.iter().map(|made| made.output.clone()).collect();
+            let inputs = Arc::new(taken.launch.inputs.iter().map(|(stage, made)| (*stage, outputs(made))).collect());
+            let (counters, cancelled) = (Arc::<Counters>::default(), taken.cancelled.clone());
+            let attempt = Attempt { resources: resources.clone(), inputs, counters: counters.clone(), cancelled };
+            let outcome = run(&taken.launch.task, attempt).map(|output| (output, counters.counts()));
+            self.end(taken, outcome, coordinator, worker);
         }
     }
 }

@@ -64,7 +64,7 @@ impl<'a> Workspace<'a> {
     /// Starts a keeper, which starts the program. `input` is the file that a mapper reads.
     pub fn command(&self, input: Option<&str>) -> Result<Command> {
         let (setting, mut keeper) = (&self.program.setting, own_command().map_err(unprepared)?);
-        keeper.arg("keep").args(setting.user.iter().map(|user| format!("--user={user}")));
+        keeper.arg("keep").args(setting.user.iter().map(|user| format!("--system-user={user}")));
         // The user's variables are for the program alone: the keeper may have more rights.
         keeper.args(setting.environment.iter().map(|(name, value)| format!("--env={name}={value}")));
         keeper.args(["--", &self.program.command]).current_dir(&self.home).process_group(0).env_clear();

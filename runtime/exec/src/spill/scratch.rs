@@ -19,7 +19,7 @@ pub struct Scratch {
 }
 
 /// Removed on drop, or else by the next process that starts.
-pub(crate) struct Folder {
+pub struct Folder {
     directory: TempDir,
     _lock: File,
 }
@@ -65,7 +65,7 @@ impl Scratch {
         Ok(folder)
     }
 
-    pub(crate) fn new_folder(&self, mode: u32) -> io::Result<Folder> {
+    pub fn new_folder(&self, mode: u32) -> io::Result<Folder> {
         loop {
             let directory =
                 Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(0o700)).tempdir_in(&self.parent)?;

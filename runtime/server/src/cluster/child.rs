@@ -34,11 +34,7 @@ pub(super) struct Errand {
 
 impl Child {
     pub async fn start(options: &TaskTrackerOptions) -> io::Result<Self> {
-        // This is the running program even if an upgrade has replaced its file.
-        let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
-        let mut command = Command::new(program);
-        let mut process = command
-            .arg0("mapfold")
+        let mut process = Command::from(mapfold_exec::own_command()?)
             .arg("task")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

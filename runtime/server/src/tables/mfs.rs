@@ -2,12 +2,12 @@
 //! after its name has gone, for as long as the statement holds its pin.
 
 use std::io::{self, Write};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use mapfold_files::{FileInfo, FileSystem, NewFile, OpenFile, Split, is_hidden};
 use mapfold_storage::names::{Block, FileData, Output};
-use mapfold_storage::{BlockId, Cut, Error, FileReader, FileWriter, StorePath};
+use mapfold_storage::{BlockId, Cut, Error, FileReader, FileWriter, Store, StorePath, Ticket};
 
 use super::{LazyStore, Storage, file_error};
 
@@ -16,6 +16,10 @@ pub(super) const SCHEME: &str = "mfs";
 /// What follows the scheme, if it is ours.
 pub(super) fn strip_scheme(location: &str) -> Option<&str> {
     location.split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case(SCHEME)).map(|(_, rest)| rest)
+}
+
+pub(crate) fn is_in_store(location: &str) -> bool {
+    strip_scheme(location).is_some()
 }
 
 pub(super) fn file_info(path: &str, file: &FileData) -> FileInfo {
@@ -36,15 +40,39 @@ fn failed(error: Error) -> io::Error {
     file_error(error).into()
 }
 
+/// Holds a file's blocks once it has been committed.
+pub(crate) type Stored = Arc<OnceLock<FileData>>;
+
+/// Starts a file under a lease, for a task with this much memory. Its job's owner names it.
+pub(crate) fn upload(
+    store: &Store,
+    mut ticket: Ticket,
+    cut: Cut,
+    memory: usize,
+) -> mapfold_files::Result<(Box<dyn NewFile>, Stored)> {
+    /// However little memory a task has.
+    const MIN_BLOCK_BYTES: u64 = 1 << 20;
+    // A block is held in memory until it is stored, beside the rows being encoded.
+    ticket.block_size = ticket.block_size.min((memory as u64 / 2).max(MIN_BLOCK_BYTES));
+    let writer = store.writer(ticket, cut).map_err(file_error)?;
+    let stored = Stored::default();
+    let slot = stored.clone();
+    let then = move |file| {
+        slot.get_or_init(|| file);
+        Ok(())
+    };
+    Ok((Box::new(Upload { writer, then }), stored))
+}
+
 impl Storage {
     /// For each split, the URLs of the data nodes that hold the block with its middle byte. There are
-    /// none for a local file, in an embedded store, or if the name node cannot say.
+    /// none for a file elsewhere, in an embedded store, or if the name node cannot say.
     pub fn locate(&self, splits: &[Split]) -> Vec<Vec<String>> {
         let mut placed = vec![Vec::new(); splits.len()];
         // The file of the previous split, and where each of its blocks ends.
         let mut known: Option<(&FileInfo, Vec<(u64, BlockId)>)> = None;
         let (mut numbers, mut blocks) = (Vec::new(), Vec::new());
-        for (number, split) in splits.iter().enumerate().filter(|(_, split)| !split.file().handle.is_empty()) {
+        for (number, split) in splits.iter().enumerate().filter(|(_, split)| is_in_store(&split.file().path)) {
             known.take_if(|(file, _)| (&file.path, file.version) != (&split.file().path, split.file().version));
             let (_, ends) = known.get_or_insert_with(|| (split.file(), block_ends(split.file())));
             let middle = split.range().start.midpoint(split.range().end);

@@ -30,6 +30,7 @@ use mapfold_sql::{Query, Settings, SqlError, Statement};
 use mapfold_storage::Store;
 use mapfold_storage::names::User;
 
+pub(crate) use self::mfs::{Stored, is_in_store, upload};
 pub use self::scope::Scope;
 use self::temporary::Temporary;
 

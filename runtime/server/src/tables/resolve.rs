@@ -5,16 +5,16 @@ use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion_common::DataFusionError;
 use datafusion_common::tree_node::Transformed;
 use datafusion_expr::{Expr, LogicalPlan, TableScan, TableSource};
-use mapfold_files::Format;
-use mapfold_sql::{Query, Shared};
+use mapfold_files::{Dataset, Format};
+use mapfold_sql::{Options, Query, Shared};
 use mapfold_stages::{FileTable, MemoryTable};
 use mapfold_storage::names::table_directory;
 
-use super::definition::FILE_COLUMN;
+use super::definition::{Columns, FILE_COLUMN};
 use super::information::Information;
 use super::scope::Entry;
 use super::{Result, Scope, mfs, partitions, refused, unreadable};
@@ -44,6 +44,11 @@ impl Scope {
     /// Readies a query for the stage compiler.
     pub fn resolve(&self, query: Query) -> Result<Query> {
         self.resolve_within(query, None)
+    }
+
+    /// Files for a job that has no plan. With no `columns`, they have their own.
+    pub(crate) fn open_as(&self, locations: &[String], options: &Options, columns: Vec<FieldRef>) -> Result<Dataset> {
+        self.dataset(locations, options, &Columns(columns))
     }
 
     pub(super) fn resolve_within(&self, query: Query, target_files: Option<&BTreeSet<usize>>) -> Result<Query> {
