@@ -17,8 +17,9 @@ use sysinfo::System;
 use crate::coordinator::{Coordinator, Introduction};
 use crate::journal::{Detached, Journal};
 use crate::slots::{BATCH_ROWS, Budget, Slots};
+use crate::spark::{Spark, SparkOptions};
 use crate::tables::Storage;
-use crate::{Error, Once, Outcome, Result, Retry, STACK_BYTES, Session};
+use crate::{Error, Once, Outcome, Permits, Result, Retry, STACK_BYTES, Session};
 
 /// A cluster's tasks are shorter than the embedded engine's, so that a failure or a straggler
 /// costs less.
@@ -92,6 +93,8 @@ struct Parts {
     scatter: Option<Scatter>,
     threads: Vec<JoinHandle<()>>,
     aside: OnceLock<Result<Engine>>,
+    permits: Permits,
+    spark: Option<Arc<Spark>>,
 }
 
 impl Parts {
@@ -105,6 +108,8 @@ impl Parts {
             scatter,
             threads: Vec::new(),
             aside: OnceLock::new(),
+            permits: Permits::default(),
+            spark: None,
         };
         parts.spawn("clock", Coordinator::keep_time)?;
         Ok(parts)
@@ -138,6 +143,22 @@ impl Engine {
     /// The embedded engine.
     pub fn start(config: EngineConfig) -> Result<Self> {
         Self::embedded(Storage::embedded(config.data_dir.clone()), config)
+            .inspect(|engine| engine.permits().allow_all())
+    }
+
+    /// The embedded engine, with Spark's executors for its slots.
+    pub fn on_spark(config: EngineConfig, options: &SparkOptions) -> Result<Self> {
+        let storage = Storage::embedded(config.data_dir.clone());
+        let (spark, mut parts) = (Spark::start(options, &config, &storage)?, Parts::start(storage, false, None)?);
+        let worker = parts.coordinator.join(spark.introduction(), Vec::new(), spark.clone());
+        parts.permits.allow_all();
+        parts.spark = Some(spark.clone());
+        parts.spawn("spark", move |coordinator| spark.serve(coordinator, worker))?;
+        Ok(Self(parts.into()))
+    }
+
+    pub fn permits(&self) -> &Permits {
+        &self.0.permits
     }
 
     /// The embedded engine, with `local` for the paths that have no scheme.
@@ -259,7 +280,7 @@ impl Engine {
             self.coordinator().await_workers(|| nodes().map(|node| node.address.url).collect(), WAIT_FOR_WORKERS);
         }
         let (slots, task_bytes) = self.coordinator().capacity().unwrap_or((1, ASSUMED_TASK_BYTES));
-        let mut sizing = Sizing::new(slots, task_bytes);
+        let mut sizing = Sizing::new(self.0.spark.as_ref().map_or(slots, |spark| spark.cores()), task_bytes);
         if self.is_cluster() {
             sizing.max_task_input_bytes = MAX_CLUSTER_TASK_INPUT_BYTES;
         }

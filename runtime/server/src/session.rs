@@ -43,7 +43,7 @@ pub enum Outcome {
 impl Session {
     pub(crate) fn new(engine: Engine, user: User) -> Self {
         let (coordinator, viewer) = (engine.coordinator().clone(), user.clone());
-        let tables = Tables::new(engine.storage().acting_for(user.clone()));
+        let tables = Tables::new(engine.storage().acting_for(user.clone()).reaching(engine.permits()));
         let reads_system = Arc::<AtomicBool>::default();
         let has_read = reads_system.clone();
         let tables = tables.with_system(Arc::new(move |name| {
@@ -178,6 +178,9 @@ impl Session {
     /// A result's rows are those after `from`.
     fn plan_and_run(&mut self, statement: &Arc<watch::Statement>, from: Option<Cursor>) -> Result<Outcome> {
         let scope = self.tables.scope(&self.settings).keeping(statement.record().cloned());
+        if crate::streaming::is_job(&statement.sql) {
+            return self.run_job(&scope, statement).map(|()| Outcome::Done);
+        }
         let for_client = |query: &Query, from| self.start(statement, from, compiler(query, Destination::Client));
         let whole =
             |schema, batch| Outcome::Rows(Rows::whole(schema, Some(batch).filter(|_| from != Some(Cursor::End))));

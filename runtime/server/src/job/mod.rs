@@ -48,6 +48,8 @@ pub(crate) struct RunningJob {
     runs: HashMap<StageId, Vec<Arc<RunId>>>,
     reports: HashMap<StageId, StageReport>,
     bad_records: Vec<BadRecord>,
+    tallies: mapfold_job::Tallies,
+    owner: Arc<str>,
     max_bad_records: u64,
     slots: usize,
     result: Option<Delivery>,
@@ -102,6 +104,8 @@ impl RunningJob {
             runs: HashMap::new(),
             reports: HashMap::new(),
             bad_records: Vec::new(),
+            tallies: Default::default(),
+            owner: settings.spec.user.clone(),
             max_bad_records: settings.task.max_bad_records,
             result: None,
         };
@@ -239,6 +243,7 @@ impl RunningJob {
         report.time += since.elapsed();
         made.iter().flatten().for_each(|made| add_to(report, made));
         self.bad_records.extend(summaries().flat_map(|summary| summary.bad_records.iter().cloned()));
+        summaries().try_for_each(|summary| self.tallies.add(&summary.tallies)).map_err(crate::Error::new)?;
         bad_records::check(&self.bad_records, self.max_bad_records)?;
         if stage != self.schedule.job().result {
             self.runs.insert(stage, vec![id.into()]);
@@ -308,7 +313,8 @@ impl RunningJob {
             Ok(None) => {
                 self.run_to_end()?;
                 let skipped = std::mem::take(&mut self.bad_records);
-                self.statement.notify(bad_records::save(&skipped, self.id, &self.engine.storage().files())?);
+                self.statement.notify(bad_records::save(&skipped, self.id, self.engine.storage(), &self.owner)?);
+                self.statement.notify(std::mem::take(&mut self.tallies).report());
                 return Ok(Poll::Ready(None));
             }
             Err(cause @ Cause::InputLost { .. }) => {

@@ -96,6 +96,11 @@ impl Storage {
         Storage::new(LazyStore { user, ..self.store.clone() }, self.files())
     }
 
+    /// The same store and files, and the remote places that `permits` allow.
+    pub(crate) fn reaching(&self, permits: &crate::Permits) -> Arc<Storage> {
+        Storage::new(self.store.clone(), crate::remote::mount(self.files(), permits))
+    }
+
     fn new(store: LazyStore, files: Files) -> Arc<Storage> {
         Arc::new(Storage { files: files.with_system(mfs::SCHEME, Arc::new(store.clone())), store })
     }

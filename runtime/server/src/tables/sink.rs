@@ -1,8 +1,6 @@
 //! One task's share of a write to a table. It has one file open at a time, however many partitions
 //! there are, and so wants its rows grouped by partition.
 
-use std::sync::{Arc, OnceLock};
-
 use arrow::array::RecordBatch;
 use arrow::compute::partition;
 use arrow::datatypes::SchemaRef;
@@ -14,13 +12,11 @@ use mapfold_storage::{Cut, Store, Ticket};
 use serde::{Deserialize, Serialize};
 
 use super::definition::{FileDetails, Layout, decode, encode};
-use super::mfs::Upload;
+use super::mfs::{Stored, upload};
 use super::{Storage, file_error, partitions};
 
 /// Bounds what DELETE and UPDATE rewrite for the sake of one row.
 const MAX_FILE_ROWS: u64 = 8 << 20;
-/// However little memory a task has.
-const MIN_BLOCK_BYTES: u64 = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Order {
@@ -34,6 +30,7 @@ pub(super) type Receipt = Vec<(String, FileData)>;
 
 struct TableSink {
     store: Store,
+    memory: usize,
     order: Order,
     schema: SchemaRef,
     open: Option<Part>,
@@ -44,7 +41,7 @@ struct Part {
     directory: String,
     writer: Writer,
     rows: u64,
-    stored: Arc<OnceLock<FileData>>,
+    stored: Stored,
 }
 
 fn garbled(error: SqlError) -> Error {
@@ -53,11 +50,9 @@ fn garbled(error: SqlError) -> Error {
 
 impl Sinks for Storage {
     fn open(&self, order: &[u8], memory: usize) -> Result<Box<dyn Sink>> {
-        let mut order: Order = decode(order).map_err(garbled)?;
-        // A block is held in memory until it is stored, beside the row group being encoded.
-        order.ticket.block_size = order.ticket.block_size.min((memory as u64 / 2).max(MIN_BLOCK_BYTES));
+        let order: Order = decode(order).map_err(garbled)?;
         let (store, schema) = (self.store.get().map_err(file_error)?, order.layout.columns.schema());
-        Ok(Box::new(TableSink { store, order, schema, open: None, receipt: Vec::new() }))
+        Ok(Box::new(TableSink { store, memory, order, schema, open: None, receipt: Vec::new() }))
     }
 }
 
@@ -106,15 +101,8 @@ impl TableSink {
     }
 
     fn start(&self, directory: String) -> Result<Part> {
-        let writer = self.store.writer(self.order.ticket.clone(), Cut::AtBoundaries).map_err(file_error)?;
-        let stored = Arc::new(OnceLock::new());
-        let slot = stored.clone();
-        let then = move |file| {
-            slot.get_or_init(|| file);
-            Ok(())
-        };
-        let writer =
-            Writer::new(&self.order.table, Box::new(Upload { writer, then }), Format::Parquet, self.schema.clone())?;
+        let (file, stored) = upload(&self.store, self.order.ticket.clone(), Cut::AtBoundaries, self.memory)?;
+        let writer = Writer::new(&self.order.table, file, Format::Parquet, self.schema.clone())?;
         Ok(Part { directory, writer, rows: 0, stored })
     }
 
