@@ -1,6 +1,7 @@
 """The GROUP BY workloads, on seeded random data."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -159,6 +160,13 @@ def many_groups(groups: int, rows: int) -> Workload:
         grouped(name, key, "sum(v) AS total, count(*) AS n") for name, key in [("numbers", "k"), ("names", "name")]
     ]
     return Workload(f"{groups:,} groups in {rows:,} rows", {"x": table(f"groups-{groups}", rows, columns)}, queries)
+
+
+def spill(rows: int) -> Workload:
+    """Every group has two rows, far apart. Only the groups' totals are fetched."""
+    groups = many_groups(rows // 2, rows)
+    totals = "SELECT count(*) AS groups, sum(total) AS total, max(total) AS top, min(n) AS least FROM ({})"
+    return replace(groups, queries=[Query(query.name, totals.format(query.sql)) for query in groups.queries])
 
 
 def skewed_join(rows: int) -> Workload:

@@ -1,11 +1,16 @@
 """The engines that mapfold is timed beside. Each reads the same files, and returns Arrow."""
 
+import atexit
+import shutil
+import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+import connect
 from workload import Query, Tables
 
 Engine = Callable[[Query], pa.Table]
@@ -15,11 +20,15 @@ def literal(path: Path) -> str:
     return "'" + str(path).replace("'", "''") + "'"
 
 
-def start_duckdb(tables: Tables) -> Engine:
+def start_duckdb(tables: Tables, memory: str | None = None) -> Engine:
     import duckdb
 
     connection = duckdb.connect()
     connection.execute("SET enable_progress_bar = false")
+    if memory:
+        spills = tempfile.mkdtemp(prefix="mapfold-bench-")
+        atexit.register(shutil.rmtree, spills, ignore_errors=True)
+        connection.execute(f"SET memory_limit = '{memory}'; SET temp_directory = {literal(Path(spills))}")
     for name, path in tables.items():
         connection.execute(f"CREATE VIEW {name} AS FROM {literal(path)}")
     return lambda query: connection.sql(query.sql).to_arrow_table()
@@ -63,9 +72,11 @@ def start_clickhouse(tables: Tables) -> Engine:
     return lambda query: session.query(query.dialects.get("clickhouse", query.sql), "ArrowTable")
 
 
-START = {
+START: dict[str, Callable[[Tables], Engine]] = {
     "duckdb": start_duckdb,
     "datafusion": start_datafusion,
     "polars": start_polars,
     "clickhouse": start_clickhouse,
+    "sail": partial(connect.start, "sail"),
+    "spark": partial(connect.start, "spark"),
 }

@@ -13,7 +13,8 @@ import generated
 import peers
 import tpc
 from answers import PEER_TOLERANCE, TOLERANCE, Answer
-from mapfold import Failed, Mapfold, build_release
+from mapfold import Mapfold, build_release
+from server import Failed
 from workload import Query, Workload
 
 MB = 1_000_000
@@ -62,7 +63,6 @@ def check(workload: Workload, options: Namespace) -> bool:
             print(f"{query.name}: {fault}", flush=True)
         else:
             right += 1
-    mapfold.close()
     print(f"{workload.title}: {right} of {len(workload.queries)} match DuckDB")
     return right == len(workload.queries)
 
@@ -74,6 +74,8 @@ def compare(workload: Workload, options: Namespace) -> bool:
         engines["fresh"] = mapfold.fresh
     ours = list(engines)
     engines |= {peer: peers.START[peer](workload.tables) for peer in options.peers}
+    if options.memory and "duckdb" in engines:
+        engines["duckdb"] = peers.start_duckdb(workload.tables, options.memory)
     runs = options.runs or (31 if options.suite == "small" else 3)
     print(f"{workload.title}; {os.cpu_count()} cores; seconds, median of {runs} after a warm-up")
     print_row("", [*engines, *(["best peer"] if options.peers else [])])
@@ -98,7 +100,6 @@ def compare(workload: Workload, options: Namespace) -> bool:
             if query.name in times["mapfold"]:
                 cells.append(f"{min(rivals) / times['mapfold'][query.name]:.2f}x")
         print_row(query.name, cells)
-    mapfold.close()
     is_whole = {name: len(times[name]) == len(workload.queries) for name in engines}
     print_row("total", [f"{sum(times[name].values()):.3f}" if is_whole[name] else "-" for name in engines])
     print_ratios(times, ours)
@@ -142,7 +143,7 @@ def peaks(workload: Workload, options: Namespace, memory: str, limit: int) -> bo
 
 
 def workloads(options: Namespace) -> list[Workload]:
-    rows = options.rows or {"csv": 20_000_000, "small": 10_000}.get(options.suite, 10_000_000)
+    rows = options.rows or {"csv": 20_000_000, "small": 10_000, "spill": 100_000_000}.get(options.suite, 10_000_000)
     match options.suite:
         case "tpch" | "tpcds":
             return [tpc.workload(options.suite, options.scale or {"tpch": 3, "tpcds": 1}[options.suite])]
