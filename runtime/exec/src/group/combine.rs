@@ -1,12 +1,10 @@
 //! The combiner: folds rows, and later partial groups, wherever that makes them fewer.
 
-use arrow::array::UInt32Array;
 use mapfold_job::Aggregation;
 
 use super::Groups;
 use crate::context::{Context, Emit, Operator};
-use crate::keys::hash_rows;
-use crate::spill::Order;
+
 use crate::{Batch, Result};
 
 /// Decides from what combining has achieved when to step aside, and when to try again.
@@ -14,16 +12,20 @@ struct Judge {
     /// Rows still to let by, and how many to let by after the next failure.
     aside: usize,
     pause: usize,
+    /// Combining is of no use if more than this share of the rows is left.
+    useless: f64,
 }
 
 impl Judge {
     /// Keys that are this rarely repeated in so many rows number about two million or more, and a
     /// table of those costs more in cache misses than it saves.
     const TRIAL_ROWS: usize = 1 << 18;
-    const USELESS_RATIO: f64 = 0.93;
+    /// For rows that are in memory, and for rows that must be read and written again.
+    const IN_MEMORY: f64 = 0.93;
+    const ON_DISK: f64 = 0.67;
 
-    fn new() -> Self {
-        Self { aside: 0, pause: 16 }
+    fn new(useless: f64) -> Self {
+        Self { aside: 0, pause: 16, useless }
     }
 
     fn lets_by(&mut self, rows: usize) -> bool {
@@ -34,7 +36,7 @@ impl Judge {
 
     /// Returns whether it steps aside.
     fn weigh(&mut self, rows: usize, groups: usize) -> bool {
-        let useless = groups as f64 > Self::USELESS_RATIO * rows as f64;
+        let useless = groups as f64 > self.useless * rows as f64;
         if useless {
             self.aside = rows.saturating_mul(self.pause);
             self.pause = (2 * self.pause).min(256);
@@ -54,7 +56,7 @@ pub(crate) struct Combiner {
 impl Combiner {
     pub fn new(aggregation: &Aggregation, context: &Context) -> Result<Self> {
         let groups = Groups::new(aggregation, context.share)?;
-        Ok(Self { groups, rows: 0, judge: Judge::new(), context: context.clone() })
+        Ok(Self { groups, rows: 0, judge: Judge::new(Judge::IN_MEMORY), context: context.clone() })
     }
 }
 
@@ -82,67 +84,41 @@ impl Operator for Combiner {
     }
 }
 
-/// The order of spilled partial groups: by the hash of their keys, and so by partition.
-pub(crate) struct ByHash {
-    keys: usize,
+/// Combines partial groups that are on their way to disk, or there already.
+pub(crate) struct Recombiner {
     groups: Groups,
     judge: Judge,
-    context: Context,
+    batch_rows: usize,
 }
 
-impl ByHash {
+impl Recombiner {
     pub fn new(aggregation: &Aggregation, context: &Context) -> Result<Self> {
         let groups = Groups::new(aggregation, context.share)?;
-        Ok(Self { keys: aggregation.keys.len(), groups, judge: Judge::new(), context: context.clone() })
+        Ok(Self { groups, judge: Judge::new(Judge::IN_MEMORY), batch_rows: context.batch_rows })
     }
 
-    /// Forgets what combining has achieved: rows that were unique within a spill may not be across spills.
-    pub fn judge_anew(&mut self) {
-        self.judge = Judge::new();
+    /// Forgets what it has achieved: rows that were unique within a spill may not be across spills.
+    pub fn turn_to_disk(&mut self) {
+        self.judge = Judge::new(Judge::ON_DISK);
     }
 
-    /// Sorts without combining.
-    pub fn sort(&self, batch: &Batch) -> Result<Batch> {
-        batch.take(&by_rising_hash(&hash_rows(&batch.columns[..self.keys], batch.rows)?))
-    }
-}
-
-impl Order for ByHash {
-    fn key(&self, batch: &Batch, row: usize) -> Result<Vec<u8>> {
-        Ok(hash_rows(&batch.select(0..self.keys).slice(row, 1).columns, 1)?[0].to_be_bytes().into())
+    /// Whether it would pay to combine the next `rows`, as far as those before them show.
+    pub fn wants(&mut self, rows: usize) -> bool {
+        !self.judge.lets_by(rows)
     }
 
-    fn arrange(&mut self, batches: &[Batch]) -> Result<Batch> {
-        let mut all = Batch::concat(batches)?;
-        if !self.judge.lets_by(all.rows) {
-            all.slices(self.context.batch_rows).try_for_each(|batch| self.groups.merge(&batch))?;
-            self.judge.weigh(all.rows, self.groups.len());
-            all = self.groups.drain_states()?;
+    /// A key comes out more than once only if the keys are too many for the table.
+    pub fn combine(&mut self, partials: impl Iterator<Item = Result<Batch>>, emit: Emit) -> Result<()> {
+        let (mut partials, mut rows, mut groups) = (partials.peekable(), 0, 0);
+        while let Some(partial) = partials.next().transpose()? {
+            partial.slices(self.batch_rows).try_for_each(|batch| self.groups.merge(&batch))?;
+            rows += partial.rows;
+            if self.groups.is_full() || partials.peek().is_none() {
+                groups += self.groups.len();
+                emit(self.groups.drain_states()?)?;
+            }
         }
-        self.sort(&all)
+        self.judge.weigh(rows, groups);
+        Ok(())
     }
-}
-
-/// Hashes are spread evenly over their range, so one counting pass nearly sorts them.
-fn by_rising_hash(hashes: &[u64]) -> UInt32Array {
-    let (low, high) = hashes.iter().fold((u64::MAX, 0), |(low, high), &hash| (low.min(hash), high.max(hash)));
-    let shift = (64 - high.saturating_sub(low).leading_zeros()).saturating_sub(hashes.len().max(2).ilog2() + 1);
-    let bucket = |hash: u64| ((hash - low) >> shift) as usize;
-    let mut ends = vec![0u32; bucket(high.max(low)) + 2];
-    hashes.iter().for_each(|&hash| ends[bucket(hash) + 1] += 1);
-    (1..ends.len()).for_each(|index| ends[index] += ends[index - 1]);
-    let mut rows = vec![0; hashes.len()];
-    for (row, &hash) in hashes.iter().enumerate() {
-        let end = &mut ends[bucket(hash)];
-        rows[*end as usize] = row as u32;
-        *end += 1;
-    }
-    let mut start = 0;
-    for end in ends {
-        if end > start + 1 {
-            rows[start as usize..end as usize].sort_unstable_by_key(|&row| hashes[row as usize]);
-        }
-        start = end;
-    }
-    rows.into()
 }

@@ -1,7 +1,7 @@
 //! Updates several states of each row's group in one pass. A group's states are 64-bit cells that
 //! lie side by side, so a row costs one cache miss however many aggregates there are.
 
-use crate::vector::vectorised;
+use crate::vector::{each_ahead, prefetch, vectorised};
 
 /// How a value enters a cell. An untouched cell is zero.
 pub(super) trait Fold {
@@ -107,20 +107,30 @@ impl<'a> Update<'a> {
         let (a, b): ([Term; N], [Term; M]) = (std::array::from_fn(|n| a[n]), std::array::from_fn(|n| b[n]));
         let (cells, stride, count) = (&mut *self.cells, self.stride, std::mem::take(&mut self.count));
         assert!(a.iter().chain(&b).all(|term| term.cell < stride && term.values.len() == self.ids.len()));
-        for (row, &id) in self.ids.iter().enumerate() {
-            let first = id as usize * stride;
-            // SAFETY: `new` checked that each id has `stride` cells, and the assertion above that
-            // each term names one of them and has a value for each row.
-            unsafe {
-                *cells.get_unchecked_mut(first) += count;
-                for term in a {
-                    enter::<A>(cells, first + term.cell, *term.values.get_unchecked(row), &mut self.refused);
+        let (start, bytes) = (cells.as_ptr(), size_of_val(cells));
+        let warm = |id: u32| {
+            [0, stride - 1].into_iter().for_each(|cell| prefetch(start.wrapping_add(id as usize * stride + cell)))
+        };
+        each_ahead(
+            self.ids,
+            bytes,
+            warm,
+            #[inline(always)]
+            |row, id| {
+                let first = id as usize * stride;
+                // SAFETY: `new` checked that each id has `stride` cells, and the assertion above that
+                // each term names one of them and has a value for each row.
+                unsafe {
+                    *cells.get_unchecked_mut(first) += count;
+                    for term in a {
+                        enter::<A>(cells, first + term.cell, *term.values.get_unchecked(row), &mut self.refused);
+                    }
+                    for term in b {
+                        enter::<B>(cells, first + term.cell, *term.values.get_unchecked(row), &mut self.refused);
+                    }
                 }
-                for term in b {
-                    enter::<B>(cells, first + term.cell, *term.values.get_unchecked(row), &mut self.refused);
-                }
-            }
-        }
+            },
+        );
     }
 }
 

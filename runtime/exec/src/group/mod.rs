@@ -14,7 +14,7 @@ mod tallies;
 use arrow::array::ArrayRef;
 use mapfold_job::{Aggregation, Expr};
 
-pub(crate) use combine::{ByHash, Combiner};
+pub(crate) use combine::{Combiner, Recombiner};
 pub(crate) use reduce::reduce;
 
 use self::library::Library;

@@ -144,7 +144,9 @@ impl Tallies {
             let passing = filter.map(|index| is_true(&batch.columns[index]).map(NullBuffer::new)).transpose()?;
             let counted = NullBuffer::union(values.as_ref().and_then(Array::logical_nulls).as_ref(), passing.as_ref());
             let skipped = counted.filter(|counted| counted.null_count() > 0).map(|counted| !counted.inner());
-            let ones = |rows: &BooleanBuffer| Arc::new(Int64Array::from_iter_values(rows.iter().map(i64::from))) as _;
+            let ones = |rows: &BooleanBuffer| {
+                Arc::new(Int64Array::new(vec![1; rows.len()].into(), Some(rows.clone().into()))) as _
+            };
             columns.push(skipped.as_ref().map_or_else(|| nothing.clone(), ones));
             inputs.push((values, skipped));
         }
@@ -161,9 +163,13 @@ impl Tallies {
         let stride = self.stride();
         let (skipped, values) = columns.split_at(self.arguments.len());
         for (argument, skipped) in self.arguments.iter_mut().zip(skipped) {
-            if let Some(skipped) = counts(skipped, 0) {
+            if let Some(skipped) = skipped.as_primitive_opt::<Int64Type>() {
                 argument.skipped.resize(groups, 0);
-                ids.iter().zip(&skipped).for_each(|(&id, count)| argument.skipped[id as usize] += count);
+                let mut add = |row: usize| argument.skipped[ids[row] as usize] += skipped.value(row);
+                match skipped.nulls() {
+                    Some(nulls) => nulls.valid_indices().for_each(add),
+                    None => (0..ids.len()).for_each(&mut add),
+                }
             }
         }
         let rows = counts(rows, 1);

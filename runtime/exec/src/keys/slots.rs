@@ -2,13 +2,16 @@
 //! for the rows that are still open, without a branch, so that many cache misses overlap.
 
 use super::hash::fold;
-use crate::vector::{fill, vectorised};
+use crate::vector::{collect, each_ahead, prefetch, vectorised};
 
 const ID_BITS: u32 = 28;
 const ID_MASK: u32 = (1 << ID_BITS) - 1;
 
 /// A table is emptied at this many keys, well before its ids outgrow their bits.
 pub(crate) const MAX_KEYS: usize = 1 << (ID_BITS - 1);
+
+/// The slots of so many rows are still in the cache when the next pass comes.
+const ROWS_AT_ONCE: usize = 1024;
 
 /// The id of a key that is not there.
 pub(crate) const MISSING: u32 = u32::MAX;
@@ -83,10 +86,10 @@ impl<S: Slot> Slots<S> {
     pub fn extend(&mut self, tags: &[S], first: u32) {
         self.reserve(tags.len());
         self.used += tags.len();
-        for (&tag, id) in tags.iter().zip(first..) {
+        each_ahead(tags, self.bytes(), self.warmer(), |row, tag| {
             let free = self.seek(tag, |_| false);
-            self.slots[free] = tag.with_id(id);
-        }
+            self.slots[free] = tag.with_id(first + row as u32);
+        });
     }
 
     /// Keeps room for as many keys as it held.
@@ -116,6 +119,12 @@ impl<S: Slot> Slots<S> {
         64 - self.slots.len().trailing_zeros()
     }
 
+    /// Prefetches a tag's home slot, for as long as the table keeps its size.
+    fn warmer(&self) -> impl Fn(S) + use<S> {
+        let (first, shift) = (self.slots.as_ptr(), self.shift());
+        move |tag| prefetch(first.wrapping_add((tag.hash() >> shift) as usize))
+    }
+
     /// The slot that holds the key, or the empty one where it belongs.
     #[inline]
     fn seek(&self, tag: S, is_key: impl Fn(u32) -> bool) -> usize {
@@ -131,46 +140,66 @@ impl<S: Slot> Slots<S> {
 
     /// Gives each row the id of its key, or `MISSING`.
     pub fn find(&self, tags: &[S], ids: &mut Vec<u32>, keys: &impl Keys) {
-        let (slots, shift) = (&self.slots[..], self.shift());
-        let look = move |tag: S, distance: usize| {
-            let slot = slots[((tag.hash() >> shift) as usize + distance) & (slots.len() - 1)];
+        ids.resize(tags.len(), 0);
+        for (tags, ids) in tags.chunks(ROWS_AT_ONCE).zip(ids.chunks_mut(ROWS_AT_ONCE)) {
+            self.find_tags(tags, ids);
+        }
+        for row in keys.mismatches(ids) {
+            ids[row] = self.slots[self.seek(tags[row], |id| keys.same(row, id))].id();
+        }
+    }
+
+    fn find_tags(&self, tags: &[S], ids: &mut [u32]) {
+        let (slots, shift, ids) = (&self.slots[..], self.shift(), &mut ids[..tags.len()]);
+        let last = slots.len().checked_sub(1).expect("there is a slot");
+        let look = move |tag: S, at: u32| {
+            let slot = slots[at as usize & last];
             std::hint::select_unpredictable((slot.tag() == tag) | (slot == S::default()), slot.id(), UNKNOWN)
         };
-        fill(ids, tags.iter().map(move |&tag| look(tag, 0)));
+        let homes = collect(tags.iter().map(move |tag| (tag.hash() >> shift) as u32));
+        let warm = |home: u32| prefetch(slots.as_ptr().wrapping_add(home as usize));
+        each_ahead(&homes[..tags.len()], self.bytes(), warm, |row, home| ids[row] = look(tags[row], home));
         let (mut open, mut distance) = (rows_where(ids, |id| id == UNKNOWN), 0);
         while !open.is_empty() {
             distance += 1;
-            open.iter().for_each(|&row| ids[row as usize] = look(tags[row as usize], distance));
+            open.iter().for_each(|&row| warm(homes[row as usize] + distance));
             let mut left = 0;
             for index in 0..open.len() {
                 let row = open[index];
-                open[left] = row;
-                left += usize::from(ids[row as usize] == UNKNOWN);
+                let id = look(tags[row as usize], homes[row as usize] + distance);
+                (ids[row as usize], open[left]) = (id, row);
+                left += usize::from(id == UNKNOWN);
             }
             open.truncate(left);
-        }
-        for row in keys.mismatches(ids) {
-            ids[row] = slots[self.seek(tags[row], |id| keys.same(row, id))].id();
         }
     }
 
     /// Like [`Self::find`], but adds the keys that are new, in order.
     pub fn insert(&mut self, tags: &[S], ids: &mut Vec<u32>, keys: &mut impl Keys) {
         self.find(tags, ids, keys);
-        for row in rows_where(ids, |id| id == MISSING) {
-            let row = row as usize;
-            let at = self.seek(tags[row], |id| keys.same(row, id));
-            if self.slots[at] != S::default() {
-                ids[row] = self.slots[at].id();
-                continue;
-            }
-            ids[row] = keys.add(row);
-            self.slots[at] = tags[row].with_id(ids[row]);
-            self.used += 1;
-            if 2 * self.used > self.slots.len() {
-                self.reserve(0);
-            }
+        let warm = self.warmer();
+        each_ahead(
+            &rows_where(ids, |id| id == MISSING),
+            self.bytes(),
+            |row| warm(tags[row as usize]),
+            |_, row| {
+                ids[row as usize] = self.insert_one(tags[row as usize], row as usize, keys);
+            },
+        );
+    }
+
+    #[inline]
+    fn insert_one(&mut self, tag: S, row: usize, keys: &mut impl Keys) -> u32 {
+        let at = self.seek(tag, |id| keys.same(row, id));
+        if self.slots[at] != S::default() {
+            return self.slots[at].id();
         }
+        let id = keys.add(row);
+        (self.slots[at], self.used) = (tag.with_id(id), self.used + 1);
+        if 2 * self.used > self.slots.len() {
+            self.reserve(0);
+        }
+        id
     }
 }
 

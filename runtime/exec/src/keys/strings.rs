@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::slots::{Keys, MISSING, Slots, UNKNOWN, rows_where};
 use crate::Result;
 use crate::batch::{INLINE_BYTES, as_views};
-use crate::vector::fill;
+use crate::vector::{each_ahead, fill, prefetch};
 
 /// A tag's four bits above the id: the length of an inline string, or one of these.
 const LONG: u128 = 13 << 28;
@@ -136,20 +136,18 @@ impl Keys for Candidates<'_> {
     }
 
     fn mismatches(&self, ids: &[u32]) -> Vec<usize> {
-        /// Few enough for their strings to stay in the first-level cache.
-        const ROWS_AT_ONCE: usize = 128;
-        let rows = (0..ids.len() * usize::from(self.any_long))
-            .filter(|&row| ids[row] != MISSING && self.tags[row] & KIND == LONG);
-        let (rows, mut strings, mut wrong): (Vec<usize>, _, _) = (rows.collect(), Vec::new(), Vec::new());
-        for rows in rows.chunks(ROWS_AT_ONCE) {
-            // Comparing waits for each cache miss in turn, and touching them first does not.
-            strings.clear();
-            strings.extend(rows.iter().map(|&row| self.stored.long(ids[row])));
-            std::hint::black_box(strings.iter().fold(0, |sum, bytes| sum ^ bytes[0] ^ bytes[bytes.len() - 1]));
-            wrong.extend(
-                rows.iter().zip(&strings).filter(|(row, bytes)| **bytes != self.array.value(**row)).map(|(row, _)| row),
-            );
+        if !self.any_long {
+            return Vec::new();
         }
+        let rows: Vec<_> = (0..ids.len()).filter(|&row| ids[row] != MISSING && self.tags[row] & KIND == LONG).collect();
+        let (views, bytes) = (&self.stored.views, self.stored.block_bytes);
+        let (mut strings, mut wrong) = (Vec::with_capacity(rows.len()), Vec::new());
+        let warm = |row: usize| prefetch(&views[ids[row] as usize]);
+        each_ahead(&rows, bytes, warm, |_, row| strings.push(self.stored.long(ids[row])));
+        let warm = |string: &[u8]| [0, string.len() - 1].into_iter().for_each(|at| prefetch(&string[at]));
+        each_ahead(&strings, bytes, warm, |index, string| {
+            wrong.extend((string != self.array.value(rows[index])).then_some(rows[index]));
+        });
         wrong
     }
 

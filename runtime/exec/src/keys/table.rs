@@ -9,7 +9,7 @@ use super::lanes::Lane;
 use super::layout::{Layout, Words};
 use super::slots::{Keys, MISSING, Slots, rows_where, tag_bits};
 use super::strings::{Mode, Strings};
-use crate::vector::fill;
+use crate::vector::{each_ahead, prefetch};
 use crate::{Batch, Result};
 
 /// An array beats hashing while it has at most this many places for each key.
@@ -197,7 +197,9 @@ impl KeyTable {
 fn look_up(places: &[u32], words: &[u64], ids: &mut Vec<u32>) {
     // The mask changes no word, and spares each a check of bounds.
     let mask = places.len().checked_sub(1).expect("there is a place");
-    fill(ids, words.iter().map(move |&word| places[word as usize & mask].wrapping_sub(1)));
+    ids.resize(words.len(), 0);
+    let (ids, warm) = (&mut ids[..words.len()], |word: u64| prefetch(places.as_ptr().wrapping_add(word as usize)));
+    each_ahead(words, size_of_val(places), warm, |row, word| ids[row] = places[word as usize & mask].wrapping_sub(1));
 }
 
 /// Returns whether the tags are the whole keys, and not just their hashes.
@@ -234,8 +236,14 @@ impl Keys for Candidates<'_> {
         let Some(last) = self.keys[0].len().checked_sub(1).filter(|_| !self.tags_are_keys) else { return Vec::new() };
         let any_differs = self.keys.iter().zip(self.packed).any(|(stored, words)| {
             let stored = &stored[..=last];
-            let differs = |(&id, word): (&u32, &u64)| (stored[last.min(id as usize)] != *word) & (id != MISSING);
-            ids.iter().zip(words).fold(false, |any, row| any | differs(row))
+            let (mut any, place) = (false, |id: u32| &stored[last.min(id as usize)]);
+            each_ahead(
+                ids,
+                size_of_val(stored),
+                |id| prefetch(place(id)),
+                |row, id| any |= (*place(id) != words[row]) & (id != MISSING),
+            );
+            any
         });
         (0..ids.len() * usize::from(any_differs))
             .filter(|&row| ids[row] != MISSING && !self.same(row, ids[row]))

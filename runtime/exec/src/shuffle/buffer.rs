@@ -8,7 +8,7 @@ use super::output::{Output, Stored};
 use super::partition::{Chunk, Partitioner};
 use super::spiller::Spiller;
 use crate::context::Context;
-use crate::group::ByHash;
+use crate::group::Recombiner;
 use crate::keys::normalise;
 use crate::memory::Lease;
 use crate::{Batch, Result};
@@ -92,11 +92,11 @@ impl<'a> OutputBuffer<'a> {
         let spiller = match self.spiller.take() {
             Some(spiller) => spiller,
             None => {
-                let order = match &self.task.shuffle {
-                    Shuffle::Combine(aggregation) => Some(ByHash::new(aggregation, self.context)?),
+                let combiner = match &self.task.shuffle {
+                    Shuffle::Combine(aggregation) => Some(Recombiner::new(aggregation, self.context)?),
                     _ => None,
                 };
-                Spiller::new(self.partitioner.partitions(), order, self.context)?
+                Spiller::new(self.partitioner.partitions(), combiner, self.context)?
             }
         };
         let lease = std::mem::replace(&mut self.lease, Lease::new(&self.context.attempt.resources.outputs));

@@ -14,15 +14,9 @@ use crate::{Batch, Result};
 
 pub(super) enum Partitioner {
     One,
-    /// By the high bits of the hash, so that rows in order of hash are in order of partition.
-    Hash {
-        columns: Vec<usize>,
-        partitions: usize,
-    },
-    Range {
-        order: ByKeys,
-        boundaries: Rows,
-    },
+
+    Hash { columns: Vec<usize>, partitions: usize },
+    Range { order: ByKeys, boundaries: Rows },
 }
 
 /// Compact rows, with partition `p` from `starts[p]` to `starts[p + 1]`.

@@ -1,14 +1,16 @@
-//! Writes a full buffer out on a thread of its own while the task goes on, and merges the spills
-//! into one file at the end. Spills are in order of partition. Partial groups are also in order
-//! of hash, and are combined at the spill and at the merge; other rows keep the order they came in.
+//! Writes a full buffer out on a thread of its own while the task goes on. Each spill is in order of
+//! partition, and all go in one file, so the index alone brings a partition's blocks together.
+//! Partial groups are combined at the spill and again at the end, while that makes them fewer;
+//! other rows keep the order they came in.
 
 use std::thread::JoinHandle;
 
+use super::output::Rows;
 use super::partition::Chunk;
 use crate::context::Context;
-use crate::group::ByHash;
+use crate::group::Recombiner;
 use crate::memory::Lease;
-use crate::spill::{BlockReader, Order, Run, RunWriter, merge};
+use crate::spill::{Run, RunWriter};
 use crate::{Batch, Error, Result};
 
 pub(super) struct Spiller {
@@ -18,16 +20,17 @@ pub(super) struct Spiller {
 
 struct Spills {
     writer: RunWriter,
-    order: Option<ByHash>,
-    /// For each partition, its runs.
-    runs: Vec<Vec<Run>>,
+    combiner: Option<Recombiner>,
+    /// One for each partition.
+    runs: Vec<Run>,
+    count: usize,
     context: Context,
 }
 
 impl Spiller {
-    pub fn new(partitions: usize, order: Option<ByHash>, context: &Context) -> Result<Self> {
+    pub fn new(partitions: usize, combiner: Option<Recombiner>, context: &Context) -> Result<Self> {
         let runs = vec![Vec::new(); partitions];
-        let spills = Spills { writer: RunWriter::new(context)?, order, runs, context: context.clone() };
+        let spills = Spills { writer: RunWriter::new(context)?, combiner, runs, count: 0, context: context.clone() };
         Ok(Self { idle: Some(Box::new(spills)), busy: None })
     }
 
@@ -54,22 +57,17 @@ impl Spiller {
 
     /// A run for each partition, all in one file.
     pub fn finish(mut self) -> Result<Vec<Run>> {
-        let Spills { mut order, runs, context, .. } = *self.wait()?;
-        if runs.iter().all(|runs| runs.len() <= 1) || (runs.len() == 1 && order.is_none()) {
-            return Ok(runs.into_iter().map(|runs| runs.concat()).collect());
-        }
-        let (mut writer, mut reader) = (RunWriter::new(&context)?, BlockReader::default());
-        order.iter_mut().for_each(ByHash::judge_anew);
-        let merged = runs.into_iter().map(|runs| {
-            match &mut order {
-                Some(order) if runs.len() > 1 => {
-                    merge(runs, order, &context, &mut |order, pieces, _| writer.write(&order.arrange(pieces)?))?;
-                }
-                _ => runs.iter().flatten().try_for_each(|block| writer.copy(block, &mut reader))?,
+        let Spills { mut writer, combiner, mut runs, count, context } = *self.wait()?;
+        let Some(mut combiner) = combiner.filter(|_| count > 1) else { return Ok(runs) };
+        combiner.turn_to_disk();
+        for run in runs.iter_mut().filter(|run| run.len() > 1) {
+            if combiner.wants(run.iter().map(|block| block.rows).sum()) {
+                context.check_cancelled()?;
+                combiner.combine(Rows::from(std::mem::take(run)), &mut |partial| writer.write(&partial))?;
+                *run = writer.end_run();
             }
-            Ok(writer.end_run())
-        });
-        merged.collect()
+        }
+        Ok(runs)
     }
 }
 
@@ -83,16 +81,18 @@ impl Drop for Spiller {
 impl Spills {
     fn write(&mut self, chunks: &[Chunk]) -> Result<()> {
         self.context.counters().spills.add(1);
-        for (index, runs) in self.runs.iter_mut().enumerate() {
+        self.count += 1;
+        for (index, run) in self.runs.iter_mut().enumerate() {
+            let rows = chunks.iter().map(|chunk| chunk.rows_in(index..index + 1).len()).sum();
             let mut slices = chunks.iter().filter_map(|chunk| chunk.slice(index..index + 1));
-            // Sorting copies rows, so a partition that holds most of them makes several runs.
-            while let Some(some) = Batch::gather(&mut slices, self.context.share / 16) {
-                self.writer.write(&match &mut self.order {
-                    Some(order) => order.arrange(&some)?,
-                    None => Batch::concat(&some)?,
-                })?;
-                runs.push(self.writer.end_run());
+            // Joining slices copies them, so a partition that holds most of the rows goes in pieces.
+            let mut pieces =
+                std::iter::from_fn(|| Some(Batch::concat(&Batch::gather(&mut slices, self.context.share / 16)?)));
+            match self.combiner.as_mut().and_then(|combiner| combiner.wants(rows).then_some(combiner)) {
+                Some(combiner) => combiner.combine(pieces, &mut |partial| self.writer.write(&partial))?,
+                None => pieces.try_for_each(|piece| self.writer.write(&piece?))?,
             }
+            run.extend(self.writer.end_run());
         }
         Ok(())
     }

@@ -98,13 +98,6 @@ impl RunWriter {
         Ok(())
     }
 
-    /// Adds another file's block without decoding it. It keeps its checksum, which its readers check.
-    pub fn copy(&mut self, block: &Block, reader: &mut BlockReader) -> Result<()> {
-        self.encoded.resize(block.bytes, 0);
-        reader.fill(block, &mut self.encoded)?;
-        self.append(block.rows, block.checksum)
-    }
-
     fn append(&mut self, rows: usize, checksum: u32) -> Result<()> {
         self.context.check_cancelled()?;
         let bytes = self.encoded.len();

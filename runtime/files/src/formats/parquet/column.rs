@@ -190,10 +190,24 @@ fn values_for(chunk: &ColumnChunkMetaData, data_type: &DataType) -> Option<Box<d
         }
         (Type::FIXED_LEN_BYTE_ARRAY, Decimal128(..)) => {
             let width = usize::try_from(chunk.column_descr().type_length()).ok().filter(|w| (1..=16).contains(w))?;
-            let big_endian =
-                |value: &[u8]| value[1..].iter().fold(i128::from(value[0] as i8), |n, &byte| n << 8 | i128::from(byte));
-            Box::new(Fixed::<_, _, 0>::new(of, width, big_endian))
+            macro_rules! of_width {
+                ($($known:literal)*) => {
+                    match width {
+                        $($known => Box::new(Fixed::<_, _, $known>::new(of, width, big_endian)),)*
+                        _ => Box::new(Fixed::<_, _, 0>::new(of, width, big_endian)),
+                    }
+                };
+            }
+            of_width!(4 5 6 7 8 9 16)
         }
         _ => return None,
     })
+}
+
+/// A signed number of 1 to 16 bytes. It takes a few instructions where their count is a constant.
+#[inline(always)]
+fn big_endian(value: &[u8]) -> i128 {
+    let mut bytes = [0; 16];
+    bytes[..value.len()].copy_from_slice(value);
+    i128::from_be_bytes(bytes) >> (128 - 8 * value.len())
 }
