@@ -22,4 +22,5 @@ mod task_tracker;
 pub(crate) use link::Whereabouts;
 pub use link::tracker_service;
 pub use task_process::task_process;
+pub(crate) use task_tracker::Activity;
 pub use task_tracker::{TaskTracker, TaskTrackerOptions};

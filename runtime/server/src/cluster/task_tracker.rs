@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
 use mapfold_storage::net::{Frame, Peers};
-use mapfold_tracker::Load;
+use mapfold_tracker::{AttemptId, Load, Progress};
 use serde::{Deserialize, Serialize};
 use sysinfo::System;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Interval, MissedTickBehavior};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Streaming};
@@ -52,11 +52,30 @@ impl TaskTrackerOptions {
 pub struct TaskTracker {
     options: TaskTrackerOptions,
     shelf: Shelf,
+    activity: watch::Sender<Activity>,
+}
+
+/// A worker as its own page shows it.
+#[derive(Clone)]
+pub(crate) struct Activity {
+    pub url: String,
+    pub rack: String,
+    pub slots: usize,
+    pub task_bytes: u64,
+    /// Absent while no master has it.
+    pub attempts: Option<Vec<(AttemptId, Progress)>>,
 }
 
 impl TaskTracker {
     pub fn new(options: TaskTrackerOptions) -> Self {
-        Self { shelf: Shelf::new(options.dir.clone(), options.token.clone()), options }
+        let (Budget { slots, task_bytes, .. }, url, rack) =
+            (options.budget(), options.url.clone(), options.rack.clone());
+        let activity = watch::Sender::new(Activity { url, rack, slots, task_bytes, attempts: None });
+        Self { shelf: Shelf::new(options.dir.clone(), options.token.clone()), activity, options }
+    }
+
+    pub(crate) fn activity(&self) -> watch::Receiver<Activity> {
+        self.activity.subscribe()
     }
 
     /// To be served at the worker's URL.
@@ -86,7 +105,8 @@ impl TaskTracker {
             match client.attach(peers.request(UnboundedReceiverStream::new(queued))).await {
                 Ok(orders) => {
                     joined.take().into_iter().for_each(|joined| joined());
-                    serve(&mut attempts, orders.into_inner(), &reports).await?;
+                    serve(&mut attempts, orders.into_inner(), &reports, &self.activity).await?;
+                    self.activity.send_modify(|activity| activity.attempts = None);
                     tracing::warn!("the master has gone, or has given this worker up; attaching anew");
                     attempts.orphan_all();
                 }
@@ -118,6 +138,7 @@ async fn serve(
     attempts: &mut Attempts<'_>,
     mut orders: Streaming<Frame>,
     reports: &mpsc::UnboundedSender<Frame>,
+    activity: &watch::Sender<Activity>,
 ) -> io::Result<()> {
     let mut heartbeat = every(mapfold_tracker::Settings::default().heartbeat());
     let mut system = System::new().map_err(io::Error::other)?;
@@ -125,6 +146,7 @@ async fn serve(
         // If the stream has ended, the next order says so.
         attempts.reports.drain(..).for_each(|report| drop(reports.send(Frame::of(&report))));
         attempts.fill_slots().await?;
+        activity.send_modify(|activity| activity.attempts = Some(attempts.progress()));
         tokio::select! {
             frame = orders.message() => {
                 let Some((Ok(order), frame)) = frame.ok().flatten().map(|frame| (frame.message(), frame)) else { return Ok(()) };

@@ -157,6 +157,7 @@ impl RunningJob {
     }
 
     fn begin_result(&mut self, stage: StageId, tasks: Vec<Prepared>) -> Result<()> {
+        self.engine.coordinator().show_tasks(self.id, stage, tasks.len());
         let result = self.result.insert(Delivery::new(tasks, self.slots));
         if let Some(mark) = self.resume_at {
             // Bad records are counted and saved for the whole result.
