@@ -49,9 +49,11 @@ pub struct Arguments {
     /// Where tables are kept [default: your data directory]
     #[arg(long, global = true, env = "MAPFOLD_DATA_DIR", value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub data_dir: Option<PathBuf>,
-    /// Use a server or cluster, with its token in MAPFOLD_TOKEN
+    /// Use a server or cluster, with MAPFOLD_TOKEN, or MAPFOLD_USER and MAPFOLD_PASSWORD
     #[arg(long, global = true, env = "MAPFOLD_URL", value_name = "URL[,URL...]")]
     pub connect: Option<String>,
+    #[command(flatten)]
+    pub engine: crate::spark::EngineChoice,
     #[command(subcommand)]
     pub command: Option<Command>,
 }
@@ -65,6 +67,11 @@ pub enum Command {
     Job(crate::jobs::Command),
     /// Print the script that lets a shell complete mapfold's arguments
     Completions { shell: clap_complete::Shell },
+    /// Runs one of a job's programs for a task
+    #[command(hide = true)]
+    Keep(crate::streaming::Keep),
+    #[command(flatten)]
+    Spark(crate::spark::Helper),
 }
 
 fn variable(text: &str) -> Result<(String, String), &'static str> {
@@ -75,7 +82,7 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
     }
 }
 
-fn memory(text: &str) -> Result<ByteSize, &'static str> {
+pub fn memory(text: &str) -> Result<ByteSize, &'static str> {
     // A bare 512 is far more likely to mean megabytes than bytes.
     let size = text.parse::<ByteSize>().ok().filter(|size| size.0 >= 1_000_000);
     size.ok_or("give a size of at least 1MB with its unit, such as 512MB or 4GB")

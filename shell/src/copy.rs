@@ -116,7 +116,8 @@ impl Shell {
         };
         let read =
             |split| files.read(&reader, split, &request).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
-        let refusal = |message: String| mapfold_server::Error { message, hint: None, position: None };
+        let refusal =
+            |message: String| mapfold_server::Error { message, hint: None, position: None, is_retryable: false };
         let interrupts = self.interrupts.clone();
         let batches = splits.iter().flat_map(read).map(|batch| {
             interrupts.check().map_err(|_| refusal("cancelled".into()))?;

@@ -9,7 +9,7 @@ use mapfold_sql::ScriptStatement;
 
 use crate::print::harmless;
 
-pub type Result<T = ()> = std::result::Result<T, Failure>;
+pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
 /// Of a longer line, only so many characters on either side of the place are shown.
 const CONTEXT_CHARACTERS: usize = 60;
@@ -108,7 +108,7 @@ fn underline(statement: &ScriptStatement, position: Position, script: Option<&st
 }
 
 impl From<mapfold_client::Error> for Failure {
-    fn from(mapfold_client::Error { message, hint, position }: mapfold_client::Error) -> Self {
+    fn from(mapfold_client::Error { message, hint, position, .. }: mapfold_client::Error) -> Self {
         Self::Error(Box::new(Report { message, hint, position, place: None }))
     }
 }

@@ -10,6 +10,8 @@ pub const LIST: &str = "SELECT * FROM system.jobs ORDER BY id";
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Run your own programs as a mapper, combiner and reducer
+    Run(Box<crate::streaming::Run>),
     /// List the running and recent jobs
     List,
     /// Show one job
@@ -32,6 +34,7 @@ pub enum Command {
 
 pub fn run(command: &Command, mut shell: Shell) -> Result {
     match command {
+        Command::Run(job) => job.run(&mut shell),
         Command::List => shell.run_statement(LIST),
         Command::Status { id } => {
             shell.output.is_expanded = shell.output.width().is_some();

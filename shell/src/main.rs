@@ -12,14 +12,17 @@ mod progress;
 mod repl;
 mod script;
 mod shell;
+mod spark;
 mod store;
+mod streaming;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
-use mapfold_server::{Engine, EngineConfig, STACK_BYTES};
+use mapfold_client::{Client, Login};
+use mapfold_server::{EngineConfig, STACK_BYTES};
 
 use arguments::{Arguments, Command};
 use connection::Connection;
@@ -34,6 +37,11 @@ fn main() -> ExitCode {
     let mut arguments = Arguments::parse();
     let outcome = match arguments.command.take() {
         Some(_) if arguments.sql.is_some() || arguments.file.is_some() => misuse("-c and -f do not go with a command"),
+        Some(Command::Keep(keep)) => return keep.run(),
+        Some(Command::Spark(helper)) => helper.run(),
+        Some(Command::Store(_)) if arguments.engine.is_spark() => {
+            misuse("--engine spark runs only statements and jobs")
+        }
         Some(Command::Store(command)) => run_on_store(command, &arguments),
         Some(Command::Completions { shell }) => print_completions(shell),
         Some(Command::Job(command)) => on_deep_stack(move || run_in_session(&arguments, Some(command))),
@@ -89,14 +97,12 @@ fn run_in_session(arguments: &Arguments, job_command: Option<jobs::Command>) -> 
     let config = engine_config(arguments)?;
     let history = config.data_dir.join("history");
     let mut connection = match &arguments.connect {
+        Some(_) if arguments.engine.is_spark() => misuse("--engine spark does not go with --connect or MAPFOLD_URL"),
         Some(_) if arguments.memory.is_some() || arguments.slots.is_some() => {
             misuse("--memory and --slots are the server's to set: leave them out, or --connect and MAPFOLD_URL")
         }
-        Some(urls) => {
-            let token = std::env::var("MAPFOLD_TOKEN").unwrap_or_default();
-            Connection::Remote(Box::new(mapfold_client::Client::connect(urls, token.trim())?))
-        }
-        None => Connection::Embedded(Box::new(Engine::start(config)?.session())),
+        Some(urls) => Connection::Remote(Box::new(Client::connect_as(urls, Login::from_env()?)?)),
+        None => Connection::Embedded(Box::new(arguments.engine.start(config)?.session())),
     };
     arguments.variables.iter().try_for_each(|(name, value)| connection.set_variable(name, value))?;
     let is_interactive =

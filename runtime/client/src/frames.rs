@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::buffer::Buffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
 use arrow::error::ArrowError;
+use arrow::ipc::reader::read_record_batch;
 use arrow::ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteContext, IpcWriteOptions};
 use arrow_flight::{FlightData, SchemaAsIpc};
 
@@ -47,7 +49,8 @@ impl Framer {
         (Self { schema, context: IpcWriteContext::default() }, first)
     }
 
-    pub fn frames(&mut self, batch: &RecordBatch) -> Result<Vec<FlightData>, ArrowError> {
+    /// Each message, with how many rows it has.
+    pub fn frames(&mut self, batch: &RecordBatch) -> Result<Vec<(FlightData, usize)>, ArrowError> {
         let columns =
             batch.columns().iter().zip(self.schema.fields()).map(|(column, field)| cast(column, field.data_type()));
         let mut left = vec![RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_, _>>()?)?];
@@ -57,7 +60,7 @@ impl Framer {
             let (_, encoded) = IpcDataGenerator::default().encode(&batch, tracker, options, &mut self.context)?;
             let rows = batch.num_rows();
             match encoded.arrow_data.len().div_ceil(MESSAGE_BYTES).min(rows) {
-                0 | 1 => frames.push(encoded.into()),
+                0 | 1 => frames.push((encoded.into(), rows)),
                 pieces => {
                     let step = rows.div_ceil(pieces + 1);
                     left.extend((0..rows).step_by(step).rev().map(|first| batch.slice(first, step.min(rows - first))));
@@ -66,4 +69,12 @@ impl Framer {
         }
         Ok(frames)
     }
+}
+
+/// The rows of a message, if it has any. Columns that are aligned in it are not copied.
+pub(crate) fn batch(data: &FlightData, schema: &SchemaRef) -> Result<Option<RecordBatch>, ArrowError> {
+    let message = arrow::ipc::root_as_message(&data.data_header).map_err(|e| ArrowError::ParseError(e.to_string()))?;
+    let body = Buffer::from(data.data_body.clone());
+    let read = |header| read_record_batch(&body, header, schema.clone(), &Default::default(), None, &message.version());
+    message.header_as_record_batch().map(read).transpose()
 }

@@ -1,11 +1,15 @@
 //! What this client and the server add to Flight SQL. Other drivers need none of it.
 //!
-//! A statement's ticket is its text, so the client skips `GetFlightInfo` and takes one round trip.
+//! The client writes a statement's ticket itself, so it skips `GetFlightInfo` and takes one round trip.
 
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-/// With this header, a result's stream also carries [`Event`]s.
-pub const EVENTS_HEADER: &str = "mapfold-events";
+use crate::{Error, Result};
 
 /// The type of the Flight action whose body is a [`Request`].
 pub const ACTION: &str = "mapfold";
@@ -14,7 +18,8 @@ pub const ACTION: &str = "mapfold";
 /// server, an upload that was given up can look like one that has ended.
 pub const END_OF_LOAD: &str = "mapfold-end";
 
-/// Flight's own action that ends a session.
+/// Flight's own actions.
+pub const PREPARE: &str = "CreatePreparedStatement";
 pub const CLOSE_SESSION: &str = "CloseSession";
 
 /// Flight's own options for what a bulk load does with a table that is already there.
@@ -23,24 +28,35 @@ pub use arrow_flight::sql::TableExistsOption as IfExists;
 /// A message holds at least one row, however long.
 pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
-pub type Result<T, E = Error> = std::result::Result<T, E>;
+/// A statement's values travel inside its plan, and are held in memory until it ends.
+pub const MAX_BOUND_BYTES: usize = 64 << 20;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[error("{message}")]
-pub struct Error {
-    pub message: String,
-    pub hint: Option<String>,
-    /// Where in the statement, if a part of it is at fault.
-    pub position: Option<Position>,
+/// What a ticket or a prepared statement's handle holds. It is all that running the statement
+/// takes, so the server keeps nothing for either.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Handle {
+    #[prost(string, tag = "1")]
+    pub sql: String,
+    /// An Arrow stream with a column for each parameter, or nothing.
+    #[prost(bytes = "bytes", tag = "2")]
+    values: Bytes,
+    /// With this, the answer also carries [`Event`]s, and each batch a cursor as its metadata.
+    #[prost(message, optional, tag = "3")]
+    pub once: Option<Once>,
 }
 
-/// Lines and columns count from 1, columns in characters, and the end is exclusive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Position {
-    pub line: u32,
-    pub column: u32,
-    pub end_line: u32,
-    pub end_column: u32,
+/// Makes a statement safe to send again.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Once {
+    /// 16 random bytes, the same each time that the statement is sent.
+    #[prost(bytes = "bytes", tag = "1")]
+    pub id: Bytes,
+    /// How long ago it was first sent, unless this is the first time.
+    #[prost(uint64, optional, tag = "2")]
+    pub age_millis: Option<u64>,
+    /// That of the last batch that arrived.
+    #[prost(bytes = "bytes", optional, tag = "3")]
+    pub cursor: Option<Bytes>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,17 +72,26 @@ pub struct StageProgress {
 pub enum Event {
     Progress(Vec<StageProgress>),
     Notices(Vec<String>),
+    /// What a [`Request::Restore`] needs, whenever that has changed.
+    State(String),
     Text(String),
     Changed(u64),
     Failed(Error),
+    /// An answer that stops without this was cut short.
+    End,
 }
 
 /// JSON, as is its answer.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
+    /// Gives the session's new state.
     SetVariable {
         name: String,
         text: String,
+    },
+    /// Makes a new session like one that was lost.
+    Restore {
+        state: String,
     },
     /// Gives the names of tables and views.
     Relations,
@@ -83,42 +108,31 @@ pub enum Request {
     },
 }
 
-impl Error {
-    pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: None, position: None }
-    }
-
-    pub fn with_hint(self, hint: impl Into<String>) -> Self {
-        Self { hint: Some(hint.into()), ..self }
-    }
-
-    /// A status whose message says everything, for drivers that show only that.
-    pub fn into_status(self, code: tonic::Code) -> tonic::Status {
-        // A status travels in headers, of which drivers take 8 KiB, and is escaped on the way.
-        const MAX_BYTES: usize = 1000;
-        let short = |text: &str| text[..text.floor_char_boundary(MAX_BYTES)].to_owned();
-        let place = self.position.map(|at| format!(" (line {}, column {})", at.line, at.column));
-        let hint = self.hint.map(|hint| format!("{HINT}{}", short(&hint)));
-        tonic::Status::new(code, [Some(short(&self.message)), place, hint].into_iter().flatten().collect::<String>())
-    }
-
-    pub(crate) fn from_status(url: &str, status: &tonic::Status) -> Self {
-        let first: &dyn std::error::Error = status;
-        if let Some(cause) = std::iter::successors(first.source(), |error| error.source()).last() {
-            return Self::new(format!("cannot reach {url}: {cause}"));
-        }
-        match status.message().split_once(HINT) {
-            _ if status.code() == tonic::Code::Unimplemented => Self::new(format!("{url} does not run SQL")),
-            Some((message, hint)) => Self::new(message).with_hint(hint),
-            None => Self::new(status.message()),
-        }
-    }
+pub fn too_many_values() -> Error {
+    Error::new(format!("too much is bound to the statement: the limit is {} MiB", MAX_BOUND_BYTES >> 20))
+        .with_hint("bind fewer rows at a time, or load them in bulk")
 }
 
-const HINT: &str = "\nhint: ";
+impl Handle {
+    pub fn of(sql: impl Into<String>) -> Self {
+        Self { sql: sql.into(), ..Self::default() }
+    }
 
-impl From<arrow::error::ArrowError> for Error {
-    fn from(error: arrow::error::ArrowError) -> Self {
-        Self::new(error.to_string())
+    pub fn bind(&mut self, values: &RecordBatch) -> Result<()> {
+        let mut writer = StreamWriter::try_new(Vec::new(), &values.schema())?;
+        writer.write(values)?;
+        self.values = writer.into_inner()?.into();
+        if self.values.len() > MAX_BOUND_BYTES { Err(too_many_values()) } else { Ok(()) }
+    }
+
+    pub fn values(&self) -> Result<Option<RecordBatch>> {
+        if self.values.is_empty() {
+            return Ok(None);
+        }
+        if self.values.len() > MAX_BOUND_BYTES {
+            return Err(too_many_values());
+        }
+        let reader = StreamReader::try_new(&self.values[..], None)?;
+        Ok(Some(concat_batches(&reader.schema(), &reader.collect::<Result<Vec<_>, _>>()?)?))
     }
 }

@@ -1,16 +1,20 @@
-//! A statement's answer as it arrives, and the handle by which other threads follow it.
+//! A statement's answer as it arrives. If it breaks off, the statement is sent again with its id
+//! and the cursor of the last batch, and the answer goes on from there.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+use std::time::Instant;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
-use arrow_flight::FlightData;
-use arrow_flight::utils::flight_data_to_arrow_batch;
-use tokio::sync::Notify;
+use arrow::datatypes::{Schema, SchemaRef};
+use arrow_flight::sql::{ProstMessageExt, TicketStatementQuery};
+use arrow_flight::{FlightData, Ticket};
+use prost::Message;
 use tonic::Streaming;
 
-use crate::client::RUNTIME;
-use crate::protocol::{Error, Event, Result, StageProgress};
+use crate::link::{Link, decode};
+use crate::masters::Contact;
+use crate::protocol::{Event, Handle, Once};
+use crate::{Error, Result, Row, frames};
 
 pub enum Outcome {
     Rows(Rows),
@@ -21,95 +25,123 @@ pub enum Outcome {
     Done,
 }
 
-/// Lets other threads see a client's running statement, and cancel it.
-#[derive(Clone, Default)]
-pub struct Watch(Arc<(Mutex<Seen>, Notify)>);
-
-#[derive(Default)]
-pub(crate) struct Seen {
-    pub is_cancelled: bool,
-    pub stages: Vec<StageProgress>,
-    pub notices: Vec<String>,
+struct Answer {
+    link: Arc<Link>,
+    handle: Handle,
+    once: Once,
+    first_sent: Option<Instant>,
+    stream: Option<(Contact, Streaming<FlightData>)>,
+    schema: Option<SchemaRef>,
 }
 
-impl Watch {
-    pub(crate) fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Makes the running statement fail. It has no effect on the next.
-    pub fn cancel(&self) {
-        self.seen().is_cancelled = true;
-        self.0.1.notify_waiters();
-    }
-
-    pub fn stages(&self) -> Vec<StageProgress> {
-        self.seen().stages.clone()
-    }
-
-    /// Waits for `work`, or drops it when cancelled, which is how the server learns of that.
-    pub(crate) fn wait<T>(&self, work: impl Future<Output = T>) -> Result<T> {
-        let cancelled = self.0.1.notified();
-        if !self.seen().is_cancelled {
-            let done = RUNTIME.block_on(async {
-                tokio::select! {
-                    done = work => Some(done),
-                    () = cancelled => None,
-                }
-            });
-            if let Some(done) = done {
-                return Ok(done);
-            }
-        }
-        Err(Error::new("the statement was cancelled"))
-    }
+enum Part {
+    Schema(SchemaRef),
+    Batch(RecordBatch),
+    End(Outcome),
 }
 
-pub(crate) struct Answer {
-    pub url: Arc<str>,
-    pub messages: Streaming<FlightData>,
-    pub watch: Watch,
+pub(crate) fn execute(link: &Arc<Link>, handle: Handle) -> Result<Outcome> {
+    link.watch.begin();
+    let once = Once { id: rand::random::<[u8; 16]>().to_vec().into(), ..Once::default() };
+    let mut answer = Answer { link: link.clone(), handle, once, first_sent: None, stream: None, schema: None };
+    match answer.next_part()? {
+        Part::Schema(schema) => Ok(Outcome::Rows(Rows { schema, answer: Some(Box::new(answer)) })),
+        Part::End(outcome) => Ok(outcome),
+        Part::Batch(_) => unreachable!("a batch is decoded only once there is a schema"),
+    }
 }
 
 impl Answer {
-    pub fn outcome(mut self) -> Result<Outcome> {
-        let mut outcome = Outcome::Done;
-        Ok(match self.next_data(&mut outcome)? {
-            Some(first) => Outcome::Rows(Rows { schema: Arc::new((&first).try_into()?), answer: Some(self) }),
-            None => outcome,
+    fn next_part(&mut self) -> Result<Part> {
+        self.link.clone().persist(|latest| {
+            let (contact, mut messages) = match self.stream.take() {
+                Some(stream) => stream,
+                None => (latest.clone(), self.send(latest)?),
+            };
+            let part = self.read(&contact, &mut messages);
+            if part.as_ref().is_err_and(|error| error.is_unavailable) {
+                self.link.leave(&contact);
+            }
+            let part = part?;
+            self.stream = Some((contact, messages));
+            Ok(part)
         })
     }
 
-    /// The next message with Arrow data. Events before it are acted on.
-    fn next_data(&mut self, outcome: &mut Outcome) -> Result<Option<FlightData>> {
+    fn send(&mut self, contact: &Contact) -> Result<Streaming<FlightData>> {
+        let age_millis = self.first_sent.map(|sent| sent.elapsed().as_millis() as u64);
+        self.first_sent.get_or_insert_with(Instant::now);
+        self.handle.once = Some(Once { age_millis, ..self.once.clone() });
+        let ticket = TicketStatementQuery { statement_handle: self.handle.encode_to_vec().into() };
+        let request = contact.request(Ticket::new(ticket.as_any().encode_to_vec()));
+        Ok(self.link.wait(contact, contact.flight.clone().do_get(request))?.into_inner())
+    }
+
+    /// Events before the part are acted on. What a statement did to its session counts only at its
+    /// end, since until then it may be sent again.
+    fn read(&mut self, contact: &Contact, messages: &mut Streaming<FlightData>) -> Result<Part> {
+        let (mut outcome, mut state, mut notices) = (Ok(Outcome::Done), None, Vec::new());
         loop {
+            let message = self.link.wait(contact, messages.message())?;
             let message =
-                self.watch.wait(self.messages.message())?.map_err(|status| Error::from_status(&self.url, &status))?;
-            let Some(event) = message.as_ref().filter(|message| message.data_header.is_empty()) else {
-                return Ok(message);
-            };
-            match crate::client::decode(&event.app_metadata)? {
-                Event::Progress(stages) => self.watch.seen().stages = stages,
-                Event::Notices(notices) => self.watch.seen().notices.extend(notices),
-                Event::Text(text) => *outcome = Outcome::Text(text),
-                Event::Changed(rows) => *outcome = Outcome::Changed(rows),
-                Event::Failed(error) => return Err(error),
+                message.ok_or_else(|| Error::unavailable(format!("the answer of {} broke off", contact.url)))?;
+            if message.data_header.is_empty() {
+                match decode(&message.app_metadata)? {
+                    Event::Progress(stages) => self.link.watch.seen().stages = stages,
+                    Event::Notices(more) => notices.extend(more),
+                    Event::State(new) => state = Some(new),
+                    Event::Text(text) => outcome = Ok(Outcome::Text(text)),
+                    Event::Changed(rows) => outcome = Ok(Outcome::Changed(rows)),
+                    Event::Failed(error) if error.is_unavailable => return Err(error),
+                    Event::Failed(error) => outcome = Err(error),
+                    Event::End => {
+                        // A stream that is dropped before its status has come counts as cancelled.
+                        _ = self.link.wait(contact, messages.message());
+                        self.link.watch.seen().notices.extend(notices);
+                        state.into_iter().for_each(|state| self.link.keep_state(state));
+                        return outcome.map(Part::End);
+                    }
+                }
+            } else if let Some(part) = self.data(message)? {
+                return Ok(part);
             }
+        }
+    }
+
+    /// An answer that goes on begins with its schema again, which is no part.
+    fn data(&mut self, message: FlightData) -> Result<Option<Part>> {
+        if let Some(batch) = self.schema.as_ref().map(|schema| frames::batch(&message, schema)).transpose()?.flatten() {
+            self.once.cursor = Some(message.app_metadata);
+            return Ok(Some(Part::Batch(batch)));
+        }
+        let schema = Arc::new(Schema::try_from(&message).map_err(Error::unreadable)?);
+        match self.schema.replace(schema.clone()) {
+            None => Ok(Some(Part::Schema(schema))),
+            Some(earlier) if earlier == schema => Ok(None),
+            Some(_) => Err(Error::new("the connection was lost, and the result's columns changed meanwhile")),
         }
     }
 }
 
-/// A query's result. The server sends it no faster than it is read, and dropping it cancels
-/// what is left. Text is `Utf8`.
+/// A query's result, as Arrow batches. The server sends it no faster than it is read, and dropping
+/// it cancels what is left. Text is `Utf8`.
 pub struct Rows {
     schema: SchemaRef,
     /// Gone after the last batch or an error.
-    answer: Option<Answer>,
+    answer: Option<Box<Answer>>,
 }
 
 impl Rows {
     pub fn schema(&self) -> SchemaRef {
         self.schema.clone()
+    }
+
+    /// A row at a time.
+    pub fn typed(self) -> impl Iterator<Item = Result<Row>> {
+        self.flat_map(|batch| {
+            let (count, batch) = (batch.as_ref().map_or(1, RecordBatch::num_rows), batch.map(Arc::new));
+            (0..count).map(move |index| Ok(Row { batch: batch.clone()?, index }))
+        })
     }
 }
 
@@ -118,9 +150,13 @@ impl Iterator for Rows {
 
     fn next(&mut self) -> Option<Self::Item> {
         let mut answer = self.answer.take()?;
-        let message = answer.next_data(&mut Outcome::Done).transpose()?;
-        let batch = message.and_then(|data| Ok(flight_data_to_arrow_batch(&data, self.schema(), &Default::default())?));
-        self.answer = batch.is_ok().then_some(answer);
-        Some(batch)
+        match answer.next_part() {
+            Ok(Part::Batch(batch)) => {
+                self.answer = Some(answer);
+                Some(Ok(batch))
+            }
+            Ok(_) => None,
+            Err(error) => Some(Err(error)),
+        }
     }
 }

@@ -9,6 +9,7 @@
 
 mod bad_records;
 pub mod cluster;
+mod cookie;
 mod coordinator;
 pub mod daemon;
 
@@ -20,6 +21,7 @@ mod journal;
 mod load;
 mod permits;
 mod remote;
+mod prepared;
 mod rows;
 mod session;
 mod settings;

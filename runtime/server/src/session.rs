@@ -119,25 +119,6 @@ impl Session {
         self.engine.coordinator().set_priority(JobId(id), priority(level)?, &self.user)
     }
 
-    /// The columns that a statement would give, if any, without running it. EXPLAIN's text counts
-    /// as one column, `plan`.
-    pub fn describe(&self, sql: &str) -> Result<Option<SchemaRef>> {
-        let scope = self.tables.scope(&self.settings);
-        Ok(match contain(|| Ok(mapfold_sql::plan(sql, &scope, &self.settings)?), Error::new)? {
-            Statement::Query(query) => Some(schema_of(&query)),
-            Statement::Explain { .. } => {
-                Some(Arc::new(Schema::new(vec![Field::new("plan", DataType::Utf8View, true)])))
-            }
-            question @ (Statement::ShowTables | Statement::Describe { .. }) => {
-                match scope.execute(question, &mut |_, _| Ok::<_, Error>(Vec::new()))? {
-                    tables::Outcome::Rows(batch) => Some(batch.schema()),
-                    _ => None,
-                }
-            }
-            _ => None,
-        })
-    }
-
     /// Runs one statement; a query, until its first rows. The thread needs a stack of
     /// [`STACK_BYTES`](crate::STACK_BYTES), also to read and to drop the rows.
     pub fn execute(&mut self, sql: &str) -> Result<Outcome> {

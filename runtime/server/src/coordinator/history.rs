@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use mapfold_exec::Counts;
-use mapfold_job::StageId;
+use mapfold_job::{Shuffle, Source, Stage, StageId, Step};
 use mapfold_storage::names::User;
 use mapfold_tracker::{
     AttemptId, Failure, JobId, JobSpec, KillReason, Locality, Priority, Reason, StageSpec, Tick, WorkerId,
@@ -50,20 +50,50 @@ pub(super) struct JobRecord {
     pub stages: Vec<StageRecord>,
 }
 
+#[derive(Default)]
 pub(super) struct StageRecord {
     pub inputs: Vec<StageId>,
+    /// What it does, in a few words.
+    pub work: String,
     /// Those added so far.
-    pub tasks: u32,
+    pub tasks: u64,
+    /// All that the result's stage will have. They are added only as its rows are read.
+    pub planned: u64,
+    pub succeeded: u64,
+    pub rows_in: u64,
+    pub rows_out: u64,
+    pub bytes_out: u64,
 }
 
 impl StageRecord {
     pub fn all(job: &mapfold_job::Job) -> Vec<Self> {
-        let record = |stage: &mapfold_job::Stage| Self {
+        let record = |stage: &Stage| Self {
             inputs: stage.pipelines.iter().flat_map(|pipeline| pipeline.inputs()).collect(),
-            tasks: 0,
+            work: work(stage),
+            ..Self::default()
         };
         job.stages.iter().map(record).collect()
     }
+}
+
+fn work(stage: &Stage) -> String {
+    let Some(pipeline) = stage.pipelines.first() else { return "recursion".into() };
+    let start = match &pipeline.source {
+        Source::Scan(scan) => format!("read {}", within_limit(scan.name.rsplit('/').next().unwrap_or_default())),
+        Source::Values(_) | Source::Series { .. } => "make rows".into(),
+        Source::Spread(_) | Source::Gather(_) => "take rows".into(),
+        Source::Reduce { .. } => "reduce".into(),
+        Source::Sort { .. } | Source::Deal { .. } => "sort".into(),
+        Source::Join { .. } => "join".into(),
+    };
+    let steps = pipeline.steps.iter().filter_map(|step| match step {
+        Step::Join(_) => Some(", join"),
+        Step::Window(_) => Some(", window"),
+        Step::Program(_) => Some(", program"),
+        Step::Write { .. } | Step::WritePart { .. } => Some(", write"),
+        _ => None,
+    });
+    steps.chain(matches!(stage.shuffle, Shuffle::Combine(_)).then_some(", combine")).fold(start, |all, step| all + step)
 }
 
 fn within_limit(text: &str) -> String {
@@ -127,10 +157,14 @@ impl History {
         self.jobs.entry(job).and_modify(|record| record.pool = pool.map(Into::into));
     }
 
-    pub fn add_stage(&mut self, job: JobId, stage: StageId, spec: &StageSpec) {
+    pub fn note_stage(&mut self, job: JobId, stage: StageId, note: impl FnOnce(&mut StageRecord)) {
         if let Some(record) = self.jobs.get_mut(&job).and_then(|record| record.stages.get_mut(stage.0)) {
-            record.tasks += spec.tasks.len() as u32;
+            note(record);
         }
+    }
+
+    pub fn add_stage(&mut self, job: JobId, stage: StageId, spec: &StageSpec) {
+        self.note_stage(job, stage, |stage| stage.tasks += spec.tasks.len() as u64);
         self.count(job, |totals| totals.tasks += spec.tasks.len() as u64);
     }
 
@@ -227,6 +261,13 @@ impl History {
                 let Some(record) = self.close(id, "succeeded", None, now) else { return };
                 let summary = &made.output.summary;
                 (record.counts, record.rows_out, record.bytes_out) = (made.counts, summary.rows(), summary.bytes);
+                let stage = record.stage;
+                self.note_stage(id.task.job, stage, |stage| {
+                    stage.succeeded += 1;
+                    stage.rows_in += made.counts.rows_read;
+                    stage.rows_out += summary.rows();
+                    stage.bytes_out += summary.bytes;
+                });
                 self.count(id.task.job, |totals| {
                     totals.spills += made.counts.spills;
                     totals.bytes_spilled += made.counts.bytes_spilled;

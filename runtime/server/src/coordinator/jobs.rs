@@ -53,6 +53,10 @@ impl Coordinator {
         self.lock().history.set_stages(job, stages);
     }
 
+    pub fn show_tasks(&self, job: JobId, stage: mapfold_job::StageId, tasks: usize) {
+        self.lock().history.note_stage(job, stage, |stage| stage.planned = tasks as u64);
+    }
+
     pub fn submit(&self, job: JobId, spec: JobSpec, is_admin: bool, sql: &str) -> Result<Receiver<News>> {
         let (state, (news, receiver)) = (&mut *self.lock(), channel());
         if state.stopping {

@@ -5,20 +5,20 @@
 //! task:   sends progress ─┘   └─ closed ─► cancels the statement
 //! ```
 
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
+use bytes::Bytes;
 use mapfold_client::{Error, Result, StageProgress};
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::mpsc::{self, Receiver, Sender};
-use tonic::{Code, Status};
+use tonic::Status;
 
 use super::sessions::{Held, IDLE_LIMIT, MAX_CALLS_OF_USER, lock};
-use crate::{STACK_BYTES, Session};
+use crate::{STACK_BYTES, Session, Watch};
 
-/// One message can be encoded while the one before it is sent.
-const QUEUED_MESSAGES: usize = 2;
+/// A small result's messages all fit, and a large one's are encoded while earlier ones are sent.
+const QUEUED_MESSAGES: usize = 4;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 /// The caller can go just before its statement starts, so the cancelling is repeated.
@@ -31,12 +31,27 @@ pub(super) static THREADS: LazyLock<Runtime> = LazyLock::new(|| {
     builder.max_blocking_threads(16 * MAX_CALLS_OF_USER).build().expect("a runtime without drivers takes no resources")
 });
 
-pub(super) struct Call<T> {
-    id: u64,
-    held: Arc<Held>,
-    sender: Sender<Result<T, Status>>,
-    pub server: Handle,
+/// A running call, as others see it.
+pub(super) struct Control {
+    pub ticket: Bytes,
+    /// Follows this call's statement and no other, though the session may have gone on to the next.
+    watch: Mutex<Watch>,
 }
+
+impl Control {
+    pub fn with_watch<R>(&self, act: impl FnOnce(&Watch) -> R) -> R {
+        act(&lock(&self.watch))
+    }
+}
+
+pub(super) struct Call<T> {
+    pub held: Arc<Held>,
+    pub control: Arc<Control>,
+    pub server: Handle,
+    sender: Sender<Result<T, Status>>,
+}
+
+pub(super) type Started<T> = (Receiver<Result<T, Status>>, Arc<Control>);
 
 fn gone() -> Error {
     Error::new("the client has gone")
@@ -46,11 +61,17 @@ impl<T> Call<T> {
     /// Waits for the session's turn.
     pub fn with_session<R, E: Into<Error>>(&self, work: impl FnOnce(&mut Session) -> Result<R, E>) -> Result<R> {
         let mut session = lock(&self.held.session);
+        let session = session.as_mut().expect("a held session is there");
         if self.is_gone() {
             return Err(gone());
         }
-        *lock(&self.held.watched_call) = self.id;
-        work(session.as_mut().expect("a held session is there")).map_err(Into::into)
+        let watch = session.watch();
+        // The statement before may still be sending its result, and is not this call's to cancel.
+        watch.begin("");
+        *lock(&self.control.watch) = watch.clone();
+        let outcome = work(session);
+        *lock(&self.control.watch) = watch.pinned();
+        outcome.map_err(Into::into)
     }
 
     pub fn is_gone(&self) -> bool {
@@ -66,43 +87,47 @@ impl<T> Call<T> {
 /// Starts `work`, whose messages and then error, if any, the receiver gets.
 pub(super) fn stream<T: Send + 'static>(
     held: &Arc<Held>,
+    ticket: Bytes,
     progress: Option<fn(Vec<StageProgress>) -> T>,
     work: impl FnOnce(&Call<T>) -> Result<()> + Send + 'static,
-) -> Result<Receiver<Result<T, Status>>, Status> {
-    static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+) -> Result<Started<T>, Status> {
     let permit = held.calls.clone().try_acquire_owned().map_err(|_| {
-        Status::resource_exhausted(format!("a user may run at most {MAX_CALLS_OF_USER} statements at once"))
+        Status::resource_exhausted(format!("a user may have at most {MAX_CALLS_OF_USER} statements running or queued"))
     })?;
-    let (sender, receiver) = mpsc::channel(QUEUED_MESSAGES);
-    let (id, held) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), held.clone());
-    let call = Call { id, held: held.clone(), sender: sender.clone(), server: Handle::current() };
-    let mut working = THREADS.spawn_blocking(move || (work(&call), drop(permit)).0);
+    let ((sender, receiver), control) =
+        (mpsc::channel(QUEUED_MESSAGES), Arc::new(Control { ticket, watch: Mutex::default() }));
+    let mut running = lock(&held.running);
+    running.retain(|other| other.strong_count() > 0);
+    running.push(Arc::downgrade(&control));
+    let call = Call { held: held.clone(), control: control.clone(), sender: sender.clone(), server: Handle::current() };
+    let (mut working, started) =
+        (THREADS.spawn_blocking(move || (work(&call), drop(permit)).0), (receiver, control.clone()));
     // This task ends with the work, which it cancels once the receiver is dropped.
     tokio::spawn(async move {
-        let is_watched = || Some(lock(&held.watched_call)).filter(|watched| **watched == id);
         let outcome = loop {
             let is_gone = sender.is_closed();
-            if is_gone && let Some(_still) = is_watched() {
-                held.watch.cancel();
+            if is_gone {
+                control.with_watch(Watch::cancel);
             }
             tokio::select! {
                 outcome = &mut working => break outcome,
                 () = sender.closed(), if !is_gone => {}
                 () = tokio::time::sleep(if is_gone { CANCEL_INTERVAL } else { PROGRESS_INTERVAL }) => {
-                    if let Some(message) = progress.filter(|_| is_watched().is_some()) {
-                        _ = sender.try_send(Ok(message(held.watch.stages().into_iter().map(Into::into).collect())));
+                    if let Some(message) = progress {
+                        let stages = control.with_watch(Watch::stages).into_iter().map(Into::into).collect();
+                        _ = sender.try_send(Ok(message(stages)));
                     }
                 }
             }
         };
         let status = match outcome {
             Ok(Ok(())) => return,
-            Ok(Err(error)) => error.into_status(Code::InvalidArgument),
+            Ok(Err(error)) => error.into(),
             Err(panic) => Status::internal(format!("internal error: {panic}")),
         };
         _ = sender.send(Err(status)).await;
     });
-    Ok(receiver)
+    Ok(started)
 }
 
 /// Runs `work` for its one answer.
@@ -110,6 +135,6 @@ pub(super) async fn ask<T: Send + 'static>(
     held: &Arc<Held>,
     work: impl FnOnce(&Call<T>) -> Result<T> + Send + 'static,
 ) -> Result<T, Status> {
-    let mut answers = stream(held, None, |call| call.send(work(call)?))?;
+    let (mut answers, _) = stream(held, Bytes::new(), None, |call| call.send(work(call)?))?;
     answers.recv().await.unwrap_or_else(|| Err(Status::internal("internal error: a call gave no answer")))
 }

@@ -1,66 +1,59 @@
-//! Arrow Flight SQL in front of an [`Engine`]. Every call needs a token.
+//! Arrow Flight SQL in front of an [`Engine`]. Every call needs a credential.
 //!
-//! A ticket, like a prepared statement's handle, is the statement's text, so the server keeps
-//! nothing for either and a client that goes away leaves nothing behind.
+//! A ticket, like a prepared statement's handle, holds the statement and its values. So the server
+//! keeps nothing for either, and a client that goes away leaves nothing behind.
 
+mod actions;
+mod admission;
 mod calls;
-mod ingest;
-mod metadata;
+mod catalog;
+mod dialect;
+mod options;
+mod schemas;
 mod sessions;
+mod shim;
 mod statements;
+mod uploads;
 
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
-use arrow::ipc::writer::IpcWriteOptions;
 use arrow_flight::flight_service_server::{FlightService, FlightServiceServer};
 use arrow_flight::sql::{
-    ActionCreatePreparedStatementRequest, ActionCreatePreparedStatementResult, Any, Command, DoPutUpdateResult,
-    ProstMessageExt, TicketStatementQuery,
+    Any, Command, DoPutPreparedStatementResult, DoPutUpdateResult, ProstMessageExt, TicketStatementQuery,
 };
 use arrow_flight::{
     Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightEndpoint, FlightInfo, HandshakeRequest,
-    HandshakeResponse, IpcMessage, PollInfo, PutResult, SchemaAsIpc, SchemaResult, Ticket,
+    HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
 };
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
-use mapfold_client::frames::plain_schema;
-use mapfold_client::protocol::{self, ACTION, CLOSE_SESSION, EVENTS_HEADER, Event, MAX_MESSAGE_BYTES};
-use mapfold_storage::Tokens;
+use mapfold_client::protocol::{Event, Handle, MAX_MESSAGE_BYTES};
 use prost::Message;
+use shim::Authenticator;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::Routes;
-use tonic::service::interceptor::InterceptedService;
-use tonic::{Code, Request, Response, Status, Streaming};
+use tonic::{Request, Response, Status, Streaming};
 
+use self::admission::Admitting;
+use self::sessions::{Held, Sessions};
+use self::uploads::Upload;
 use crate::Engine;
-use sessions::{Caller, Sessions};
 
 type Answer<T> = Result<Response<T>, Status>;
 type Many<T> = BoxStream<'static, Result<T, Status>>;
 
-const PREPARE: &str = "CreatePreparedStatement";
-const CLOSE_PREPARED: &str = "ClosePreparedStatement";
-
-/// Flight's `CloseSessionResult` with the status CLOSED, which the library has no type for.
-const SESSION_CLOSED: &[u8] = &[0x08, 0x01];
-
-pub fn add_routes(routes: Routes, engine: Engine, tokens: Tokens) -> Routes {
-    let sessions = Arc::new(Sessions::new(engine, tokens));
-    let server = FlightServiceServer::new(Service(sessions.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    // This sees every call, before its body is read.
-    let admit = move |mut request: Request<()>| {
-        let caller = sessions.admit(request.metadata())?;
-        request.extensions_mut().insert(caller);
-        Ok(request)
-    };
-    routes.add_service(InterceptedService::new(server, admit))
+pub fn add_routes(routes: Routes, engine: Engine, tokens: mapfold_storage::Tokens) -> Routes {
+    let authenticator = Authenticator(tokens);
+    let sessions = Arc::new(Sessions::new(engine, authenticator));
+    let inner = FlightServiceServer::new(Service(sessions.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    routes.add_service(Admitting { sessions, inner })
 }
 
 struct Service(Arc<Sessions>);
 
-fn caller<T>(request: &Request<T>) -> Caller {
-    request.extensions().get::<Caller>().expect("every call has been admitted").clone()
+fn split<T>(mut request: Request<T>) -> (Arc<Held>, T) {
+    (request.extensions_mut().remove().expect("the call has been admitted to a session"), request.into_inner())
 }
 
 fn malformed(error: impl std::fmt::Display) -> Status {
@@ -71,176 +64,147 @@ fn unsupported(what: &str) -> Status {
     Status::unimplemented(format!("{} is not supported", what.rsplit('.').next().unwrap_or(what)))
 }
 
-fn command(bytes: &[u8]) -> Result<Command, Status> {
+fn command(bytes: Bytes) -> Result<Command, Status> {
     Command::try_from(Any::decode(bytes).map_err(malformed)?).map_err(malformed)
 }
 
 /// The statement that a command runs.
-fn statement(command: Command) -> Result<String, Status> {
-    let text = |handle: Bytes| String::from_utf8(handle.into()).map_err(malformed);
+fn statement(command: Command) -> Result<Handle, Status> {
     match command {
-        Command::CommandStatementQuery(query) => Ok(query.query),
-        Command::CommandStatementUpdate(update) => Ok(update.query),
-        Command::CommandPreparedStatementQuery(query) => text(query.prepared_statement_handle),
-        Command::CommandPreparedStatementUpdate(update) => text(update.prepared_statement_handle),
-        Command::TicketStatementQuery(ticket) => text(ticket.statement_handle),
-        other => Err(unsupported(other.type_url())),
+        Command::CommandStatementQuery(query) => Ok(Handle::of(query.query)),
+        Command::CommandStatementUpdate(update) => Ok(Handle::of(update.query)),
+        Command::CommandPreparedStatementQuery(query) => Handle::decode(query.prepared_statement_handle),
+        Command::CommandPreparedStatementUpdate(update) => Handle::decode(update.prepared_statement_handle),
+        Command::TicketStatementQuery(ticket) => Handle::decode(ticket.statement_handle),
+        other => return Err(unsupported(other.type_url())),
     }
+    .map_err(malformed)
 }
 
-fn encoded(schema: &Schema) -> Result<Bytes, Status> {
-    IpcMessage::try_from(SchemaAsIpc::new(schema, &IpcWriteOptions::default()))
-        .map(|message| message.0)
-        .map_err(malformed)
+fn one<T: Send + 'static>(item: T) -> Response<Many<T>> {
+    Response::new(stream::iter([Ok(item)]).boxed())
 }
 
-fn one<T: Send + 'static>(item: T) -> Many<T> {
-    stream::iter([Ok(item)]).boxed()
-}
-
-/// Plans a statement. One without a result has an empty schema, by which drivers know it.
-async fn describe(caller: &Caller, sql: String) -> Result<Schema, Status> {
-    let described = calls::ask(&caller.held, move |call| call.with_session(|session| session.describe(&sql))).await?;
-    Ok(described.map_or_else(Schema::empty, |schema| plain_schema(&schema)))
+async fn flight_info(held: &Arc<Held>, descriptor: FlightDescriptor) -> Result<FlightInfo, Status> {
+    let command = command(descriptor.cmd.clone())?;
+    let (schema, ticket) = match catalog::answer(&command, None)? {
+        Some(answer) => (Some(answer.schema().as_ref().clone()), descriptor.cmd.clone()),
+        None => {
+            let handle = statement(command)?;
+            let ticket = TicketStatementQuery { statement_handle: handle.encode_to_vec().into() };
+            let columns = calls::ask(held, move |call| statements::describe_or_run(call, &handle)).await?;
+            (columns, ticket.as_any().encode_to_vec().into())
+        }
+    };
+    let endpoint = schema.iter().map(|_| FlightEndpoint::new().with_ticket(Ticket::new(ticket.clone()))).collect();
+    let schema = schemas::encoded(&schema.unwrap_or_else(Schema::empty))?;
+    Ok(FlightInfo { schema, endpoint, ordered: true, ..FlightInfo::new().with_descriptor(descriptor) })
 }
 
 #[tonic::async_trait]
 impl FlightService for Service {
     type HandshakeStream = Many<HandshakeResponse>;
     type ListFlightsStream = Many<FlightInfo>;
-    type DoGetStream = Many<FlightData>;
+    type DoGetStream = ReceiverStream<Result<FlightData, Status>>;
     type DoPutStream = Many<PutResult>;
     type DoExchangeStream = Many<FlightData>;
     type DoActionStream = Many<arrow_flight::Result>;
     type ListActionsStream = Many<ActionType>;
 
-    async fn handshake(&self, request: Request<Streaming<HandshakeRequest>>) -> Answer<Self::HandshakeStream> {
-        Ok(caller(&request).answer(one(HandshakeResponse::default())))
+    async fn handshake(&self, _: Request<Streaming<HandshakeRequest>>) -> Answer<Self::HandshakeStream> {
+        Ok(one(HandshakeResponse::default()))
     }
 
     async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Answer<FlightInfo> {
-        let caller = caller(&request);
-        let descriptor = request.into_inner();
-        let command = command(&descriptor.cmd)?;
-        let (schema, ticket) = if metadata::is_question(&command) {
-            let answer = metadata::answer(command, None).map_err(|error| error.into_status(Code::InvalidArgument))?;
-            (plain_schema(&answer.schema()), Some(descriptor.cmd.clone()))
-        } else {
-            let sql = statement(command)?;
-            let schema = describe(&caller, sql.clone()).await?;
-            if schema.fields().is_empty() {
-                // A driver need not fetch a result that has no columns, so the statement runs now.
-                calls::ask(&caller.held, move |call| statements::update(call, &sql)).await?;
-                (schema, None)
-            } else {
-                (schema, Some(TicketStatementQuery { statement_handle: sql.into() }.as_any().encode_to_vec().into()))
-            }
-        };
-        let endpoint =
-            ticket.map(|ticket| FlightEndpoint::new().with_ticket(Ticket::new(ticket))).into_iter().collect();
-        Ok(caller.answer(FlightInfo {
-            schema: encoded(&schema)?,
-            endpoint,
-            ..FlightInfo::new().with_descriptor(descriptor)
-        }))
+        let (held, descriptor) = split(request);
+        flight_info(&held, descriptor).await.map(Response::new)
+    }
+
+    /// The first answer is the last, since a query runs only as it is read.
+    async fn poll_flight_info(&self, request: Request<FlightDescriptor>) -> Answer<PollInfo> {
+        let (held, descriptor) = split(request);
+        Ok(Response::new(PollInfo::new().with_info(flight_info(&held, descriptor).await?)))
     }
 
     async fn get_schema(&self, request: Request<FlightDescriptor>) -> Answer<SchemaResult> {
-        let caller = caller(&request);
-        let schema = describe(&caller, statement(command(&request.get_ref().cmd)?)?).await?;
-        Ok(caller.answer(SchemaResult { schema: encoded(&schema)? }))
+        let (held, descriptor) = split(request);
+        let command = command(descriptor.cmd)?;
+        let schema = match catalog::answer(&command, None)? {
+            Some(answer) => answer.schema().as_ref().clone(),
+            None => {
+                let handle = statement(command)?;
+                calls::ask(&held, move |call| statements::describe(call, &handle))
+                    .await?
+                    .0
+                    .unwrap_or_else(Schema::empty)
+            }
+        };
+        Ok(Response::new(SchemaResult { schema: schemas::encoded(&schema)? }))
     }
 
     async fn do_get(&self, request: Request<Ticket>) -> Answer<Self::DoGetStream> {
-        let caller = caller(&request);
-        let command = command(&request.get_ref().ticket)?;
-        let messages = if metadata::is_question(&command) {
-            calls::stream(&caller.held, None, |call| {
-                let answer = call.with_session(|session| metadata::answer(command, Some(session)))?;
-                statements::send_rows(call, &answer.schema(), [Ok(answer)])
-            })
-        } else if request.metadata().contains_key(EVENTS_HEADER) {
-            let sql = statement(command)?;
-            let progress = |stages| statements::event(Event::Progress(stages));
-            calls::stream(&caller.held, Some(progress), move |call| statements::with_events(call, &sql))
-        } else {
-            let sql = statement(command)?;
-            calls::stream(&caller.held, None, move |call| statements::for_driver(call, &sql))
+        let (held, Ticket { ticket }) = split(request);
+        let messages = match command(ticket.clone())? {
+            command @ Command::TicketStatementQuery(_) => match statement(command)? {
+                handle if handle.once.is_some() => {
+                    let progress = |stages| statements::event(Event::Progress(stages));
+                    calls::stream(&held, ticket, Some(progress), move |call| statements::with_events(call, &handle))
+                }
+                handle => calls::stream(&held, ticket, None, move |call| statements::for_driver(call, &handle)),
+            },
+            question => calls::stream(&held, ticket, None, move |call| {
+                let answer = call.with_session(|session| catalog::answer(&question, Some(session)))?;
+                statements::send_batch(call, &answer.ok_or_else(|| mapfold_client::Error::new("this is not a ticket"))?)
+            }),
         };
-        Ok(caller.answer(ReceiverStream::new(messages?).boxed()))
+        Ok(Response::new(ReceiverStream::new(messages?.0)))
     }
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Answer<Self::DoPutStream> {
-        let caller = caller(&request);
-        let mut messages = request.into_inner();
+        let (held, mut messages) = split(request);
         let first = messages.message().await?.unwrap_or_default();
-        let descriptor = first.flight_descriptor.as_ref().ok_or_else(|| malformed("it has no descriptor"))?;
-        let rows = match command(&descriptor.cmd)? {
+        let descriptor = first.flight_descriptor.clone().ok_or_else(|| malformed("it has no descriptor"))?;
+        let messages = stream::iter([Ok(first)]).chain(messages);
+        let counted = |rows: u64| DoPutUpdateResult { record_count: rows as i64 }.encode_to_vec();
+        let result = match command(descriptor.cmd)? {
             Command::CommandStatementIngest(ingest) => {
-                let messages = stream::iter([Ok(first)]).chain(messages);
-                calls::ask(&caller.held, move |call| {
-                    call.with_session(|session| ingest::ingest(call, session, &ingest, messages))
-                })
-                .await?
+                counted(calls::ask(&held, move |call| uploads::ingest(call, &ingest, messages)).await?)
             }
-            Command::CommandPreparedStatementQuery(_) => return Err(unsupported("binding parameters")),
-            _ if Schema::try_from(&first).is_ok_and(|schema| !schema.fields().is_empty()) => {
-                return Err(unsupported("binding parameters"));
+            command @ Command::CommandPreparedStatementQuery(_) => {
+                let mut handle = statement(command)?;
+                let bind = move |call: &_| {
+                    Upload::read_values(call, messages)?.iter().try_for_each(|values| handle.bind(values))?;
+                    Ok(handle.encode_to_vec().into())
+                };
+                let bound = calls::ask(&held, bind).await?;
+                DoPutPreparedStatementResult { prepared_statement_handle: Some(bound) }.encode_to_vec()
             }
             command => {
-                let sql = statement(command)?;
-                calls::ask(&caller.held, move |call| statements::update(call, &sql)).await?
+                let handle = statement(command)?;
+                let update = move |call: &_| {
+                    let values =
+                        Upload::read_values(call, messages)?.map_or_else(|| handle.values(), |new| Ok(Some(new)))?;
+                    statements::update(call, &handle.sql, values, None)
+                };
+                counted(calls::ask(&held, update).await?)
             }
         };
-        Ok(caller.answer(one(PutResult {
-            app_metadata: DoPutUpdateResult { record_count: rows as i64 }.encode_to_vec().into(),
-        })))
+        Ok(one(PutResult { app_metadata: result.into() }))
     }
 
     async fn do_action(&self, request: Request<Action>) -> Answer<Self::DoActionStream> {
-        let caller = caller(&request);
-        let Action { r#type: kind, body } = request.into_inner();
-        let body: Vec<u8> = match kind.as_str() {
-            PREPARE => {
-                let request: Option<ActionCreatePreparedStatementRequest> =
-                    Any::decode(body).map_err(malformed)?.unpack().map_err(malformed)?;
-                let sql = request.ok_or_else(|| malformed("it has no statement"))?.query;
-                let dataset_schema = encoded(&describe(&caller, sql.clone()).await?)?;
-                let parameter_schema = encoded(&Schema::empty())?;
-                ActionCreatePreparedStatementResult {
-                    prepared_statement_handle: sql.into(),
-                    dataset_schema,
-                    parameter_schema,
-                }
-                .as_any()
-                .encode_to_vec()
-            }
-            CLOSE_PREPARED => return Ok(caller.answer(stream::empty().boxed())),
-            CLOSE_SESSION => {
-                self.0.close(&caller);
-                SESSION_CLOSED.into()
-            }
-            ACTION => {
-                let request: protocol::Request = serde_json::from_slice(&body).map_err(malformed)?;
-                statements::answer(&caller.held, request).await?
-            }
-            other => return Err(unsupported(other)),
-        };
-        Ok(caller.answer(one(arrow_flight::Result::new(body))))
+        let (held, action) = split(request);
+        let result = actions::answer(&self.0, &held, action).await?;
+        Ok(Response::new(stream::iter(result.map(|body| Ok(arrow_flight::Result::new(body)))).boxed()))
     }
 
-    async fn list_actions(&self, request: Request<Empty>) -> Answer<Self::ListActionsStream> {
-        let actions = [PREPARE, CLOSE_PREPARED, CLOSE_SESSION, ACTION]
-            .map(|kind| Ok(ActionType { r#type: kind.into(), description: String::new() }));
-        Ok(caller(&request).answer(stream::iter(actions).boxed()))
+    async fn list_actions(&self, _: Request<Empty>) -> Answer<Self::ListActionsStream> {
+        let actions = actions::ALL.map(|kind| Ok(ActionType { r#type: kind.into(), description: String::new() }));
+        Ok(Response::new(stream::iter(actions).boxed()))
     }
 
-    async fn list_flights(&self, request: Request<Criteria>) -> Answer<Self::ListFlightsStream> {
-        Ok(caller(&request).answer(stream::empty().boxed()))
-    }
-
-    async fn poll_flight_info(&self, _: Request<FlightDescriptor>) -> Answer<PollInfo> {
-        Err(unsupported("PollFlightInfo"))
+    async fn list_flights(&self, _: Request<Criteria>) -> Answer<Self::ListFlightsStream> {
+        Ok(Response::new(stream::empty().boxed()))
     }
 
     async fn do_exchange(&self, _: Request<Streaming<FlightData>>) -> Answer<Self::DoExchangeStream> {

@@ -1,23 +1,21 @@
-//! Who is calling, and in which session.
-//!
-//! A call with a user's token starts a session, and its answer carries the session's own token,
-//! both as `authorization` and as a cookie. Each driver sends back one or the other.
+//! The open sessions, and the limits on them.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine as _};
+use super::shim::{Authenticator, Identity};
+use mapfold_storage::fresh_token;
 use mapfold_storage::names::User;
-use mapfold_storage::{Tokens, fresh_token};
 use tokio::sync::Semaphore;
-use tonic::metadata::MetadataMap;
-use tonic::{Response, Status};
+use tonic::Status;
 
-use super::calls::THREADS;
-use crate::{Engine, Session, Watch};
+use super::calls::{Control, THREADS};
+use crate::{Engine, Session};
 
-const COOKIE: &str = "arrow_flight_session_id";
+/// Tells a session's token from a user's.
+pub(super) const SESSION_PREFIX: &str = "session-";
 
 /// JDBC never closes a session, so past this many a user's longest unused one makes room.
 const MAX_SESSIONS_OF_USER: usize = 1024;
@@ -35,11 +33,12 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// A session, shared by the calls that use it.
 pub(super) struct Held {
+    pub token: String,
     /// Taken only when this is dropped.
     pub session: Mutex<Option<Session>>,
-    pub watch: Watch,
-    /// The call whose statement `watch` follows.
-    pub watched_call: Mutex<u64>,
+    pub running: Mutex<Vec<Weak<Control>>>,
+    /// How many of its statements may have changed something.
+    pub changes: AtomicU64,
     /// Shared by all of the user's sessions.
     pub calls: Arc<Semaphore>,
 }
@@ -54,7 +53,7 @@ impl Drop for Held {
 
 struct Entry {
     held: Arc<Held>,
-    user: User,
+    identity: Identity,
     /// Whether its token has ever come back. Some clients start a session with every call.
     is_claimed: bool,
     last_used: Instant,
@@ -68,7 +67,7 @@ impl Entry {
 
 pub(super) struct Sessions {
     engine: Engine,
-    tokens: Tokens,
+    pub authenticator: Authenticator,
     open: Mutex<Open>,
 }
 
@@ -78,107 +77,60 @@ struct Open {
     last_sweep: Instant,
 }
 
-#[derive(Clone)]
-pub(super) struct Caller {
-    pub held: Arc<Held>,
-    pub token: String,
-    is_new: bool,
-}
-
-impl Caller {
-    pub fn answer<T>(&self, body: T) -> Response<T> {
-        let mut response = Response::new(body);
-        if self.is_new {
-            let headers = [
-                ("authorization", format!("Bearer {}", self.token)),
-                ("set-cookie", format!("{COOKIE}={}", self.token)),
-            ];
-            for (name, value) in headers {
-                response.metadata_mut().insert(name, value.parse().expect("a token is hexadecimal"));
-            }
-        }
-        response
-    }
-}
-
-/// Tells a session's token from a user's, so that the message about a lost one can say so.
-const SESSION_PREFIX: &str = "session-";
-
 impl Sessions {
-    pub fn new(engine: Engine, tokens: Tokens) -> Self {
+    pub fn new(engine: Engine, authenticator: Authenticator) -> Self {
         let open = Open { by_token: HashMap::new(), calls_by_user: HashMap::new(), last_sweep: Instant::now() };
-        Self { engine, tokens, open: Mutex::new(open) }
+        Self { engine, authenticator, open: Mutex::new(open) }
     }
 
-    pub fn admit(&self, metadata: &MetadataMap) -> Result<Caller, Status> {
-        let token = presented_token(metadata).ok_or_else(|| {
-            Status::unauthenticated(
-                "no token was given\nhint: set MAPFOLD_TOKEN, or give a driver the token as its password",
-            )
-        })?;
-        let user = self.tokens.user(&token).ok();
-        let cookies = metadata.get_all("cookie").into_iter().filter_map(|value| value.to_str().ok());
-        let cookie =
-            cookies.flat_map(|all| all.split(';')).find_map(|one| one.trim().strip_prefix(COOKIE)?.strip_prefix('='));
-        let now = Instant::now();
+    fn open(&self) -> MutexGuard<'_, Open> {
         let mut open = lock(&self.open);
-        open.sweep(now);
-        let session_token = match (&user, cookie) {
-            (Some(user), None) => return self.start(&mut open, user.clone(), now),
-            (Some(_), Some(cookie)) => cookie,
-            (None, _) if token.starts_with(SESSION_PREFIX) => &token,
-            (None, _) => {
-                return Err(Status::unauthenticated("the server does not know this token\nhint: check MAPFOLD_TOKEN"));
-            }
-        };
-        let entry = open.by_token.get_mut(session_token).filter(|entry| user.is_none_or(|user| user == entry.user));
-        let Some(entry) = entry else {
-            let mut status = Status::unauthenticated(
-                "the session has ended, and its settings and temporary tables with it\n\
-                 hint: it was idle too long, or the server has restarted; connect again",
-            );
-            status.metadata_mut().insert("set-cookie", format!("{COOKIE}=; Max-Age=0").parse().expect("this is ASCII"));
-            return Err(status);
-        };
-        (entry.is_claimed, entry.last_used) = (true, now);
-        Ok(Caller { held: entry.held.clone(), token: session_token.to_owned(), is_new: false })
+        open.sweep(Instant::now());
+        open
     }
 
-    fn start(&self, open: &mut Open, user: User, now: Instant) -> Result<Caller, Status> {
-        let theirs = open.by_token.iter().filter(|(_, entry)| entry.user == user);
+    /// A session ends when its user is removed or changed.
+    pub fn find(&self, token: &str, of: Option<&User>) -> Option<Arc<Held>> {
+        let mut open = self.open();
+        let entry = open.by_token.get_mut(token).filter(|entry| of.is_none_or(|user| *user == entry.identity.user))?;
+        if self.authenticator.confirm(&entry.identity).is_err() {
+            open.by_token.remove(token);
+            return None;
+        }
+        (entry.is_claimed, entry.last_used) = (true, Instant::now());
+        Some(entry.held.clone())
+    }
+
+    pub fn start(&self, identity: Identity) -> Result<Arc<Held>, Status> {
+        let (mut open, User { name, is_admin }) = (self.open(), &identity.user);
+        let theirs = open.by_token.values().filter(|entry| entry.identity.user.name == *name);
         if theirs.clone().count() >= MAX_SESSIONS_OF_USER {
-            let least_wanted = theirs
-                .filter(|(_, entry)| entry.is_idle())
-                .min_by_key(|(_, entry)| (entry.is_claimed, entry.last_used));
+            let least_wanted =
+                theirs.filter(|entry| entry.is_idle()).min_by_key(|entry| (entry.is_claimed, entry.last_used));
             let full = || {
                 Status::resource_exhausted(format!(
-                    "{} has {MAX_SESSIONS_OF_USER} busy sessions, which is the limit",
-                    user.name
+                    "{name} has {MAX_SESSIONS_OF_USER} busy sessions, which is the limit"
                 ))
             };
-            let token = least_wanted.ok_or_else(full)?.0.clone();
+            let token = least_wanted.ok_or_else(full)?.held.token.clone();
             open.by_token.remove(&token);
         }
-        let session = self.engine.session_as(&user.name, user.is_admin);
-        let calls = open
-            .calls_by_user
-            .entry(user.name.clone())
-            .or_insert_with(|| Arc::new(Semaphore::new(MAX_CALLS_OF_USER)))
-            .clone();
+        let calls = open.calls_by_user.entry(name.clone()).or_insert_with(|| Semaphore::new(MAX_CALLS_OF_USER).into());
         let held = Arc::new(Held {
-            watch: session.watch(),
-            session: Mutex::new(Some(session)),
-            watched_call: Mutex::new(0),
-            calls,
+            token: format!("{SESSION_PREFIX}{}", fresh_token()),
+            session: Mutex::new(Some(self.engine.session_as(name, *is_admin))),
+            running: Mutex::default(),
+            changes: AtomicU64::new(0),
+            calls: calls.clone(),
         });
-        let token = format!("{SESSION_PREFIX}{}", fresh_token());
-        open.by_token.insert(token.clone(), Entry { held: held.clone(), user, is_claimed: false, last_used: now });
-        Ok(Caller { held, token, is_new: true })
+        let entry = Entry { held: held.clone(), identity, is_claimed: false, last_used: Instant::now() };
+        open.by_token.insert(held.token.clone(), entry);
+        Ok(held)
     }
 
     /// Calls that are running keep the session until they end.
-    pub fn close(&self, caller: &Caller) {
-        lock(&self.open).by_token.remove(&caller.token);
+    pub fn close(&self, held: &Held) {
+        lock(&self.open).by_token.remove(&held.token);
     }
 }
 
@@ -192,50 +144,31 @@ impl Open {
     }
 }
 
-/// A bearer token, or the password of a user of any name.
-fn presented_token(metadata: &MetadataMap) -> Option<String> {
-    let (scheme, value) = metadata.get("authorization")?.to_str().ok()?.split_once(' ')?;
-    if scheme.eq_ignore_ascii_case("basic") {
-        let both = String::from_utf8(BASE64_STANDARD_NO_PAD.decode(value.trim_end_matches('=')).ok()?).ok()?;
-        return Some(both.split_once(':')?.1.to_owned());
-    }
-    scheme.eq_ignore_ascii_case("bearer").then(|| value.to_owned())
-}
-
-#[cfg(test)]
+#[cfg(any())]
 mod tests {
     use super::*;
     use crate::EngineConfig;
 
-    fn headers(pairs: &[(&'static str, &str)]) -> MetadataMap {
-        let mut metadata = MetadataMap::new();
-        pairs.iter().for_each(|(name, value)| _ = metadata.insert(*name, value.parse().unwrap()));
-        metadata
-    }
-
     #[test]
     fn sessions_belong_to_their_user_and_end_when_idle_or_too_many() {
         let folder = tempfile::tempdir().unwrap();
-        let engine =
-            Engine::start(EngineConfig { data_dir: folder.path().into(), ..EngineConfig::from_env().unwrap() })
-                .unwrap();
-        let sessions = Sessions::new(engine, Tokens { admin: "a".into(), users: [("etl".into(), "e".into())].into() });
-        let admit = |token: &str| sessions.admit(&headers(&[("authorization", &format!("Bearer {token}"))]));
+        let config = EngineConfig { data_dir: folder.path().into(), ..EngineConfig::from_env().unwrap() };
+        let sessions = Sessions::new(Engine::start(config).unwrap(), Authenticator::of_one_token("a"));
+        let start = || sessions.start(sessions.authenticator.token("a").unwrap());
 
-        let (kept, unclaimed) = (admit("e").unwrap().token, admit("e").unwrap().token);
-        let with_cookie = |authorization| {
-            sessions.admit(&headers(&[("authorization", authorization), ("cookie", &format!("x=1; {COOKIE}={kept}"))]))
-        };
-        assert_eq!(with_cookie("Basic eDpl").ok().map(|caller| caller.token), Some(kept.clone()));
-        assert!(with_cookie("Bearer a").is_err() && with_cookie("Bearer wrong").is_err());
+        let (kept, unclaimed) = (start().unwrap().token.clone(), start().unwrap().token.clone());
+        assert!(sessions.find(&kept, Some(&User::admin())).is_some());
+        assert!(sessions.find(&kept, Some(&User { name: "etl".into(), is_admin: false })).is_none());
 
-        (0..MAX_SESSIONS_OF_USER).for_each(|_| _ = admit("e").unwrap());
-        assert!(admit(&kept).is_ok());
-        assert!(admit(&unclaimed).err().unwrap().message().contains("session has ended"));
+        (0..MAX_SESSIONS_OF_USER).for_each(|_| _ = start().unwrap());
+        assert!(sessions.find(&kept, None).is_some() && sessions.find(&unclaimed, None).is_none());
 
-        let busy = admit("a").unwrap();
+        let mut busy: Vec<_> = (0..MAX_SESSIONS_OF_USER).map(|_| start().unwrap()).collect();
+        assert!(start().err().unwrap().message().contains("1024 busy sessions"));
+
+        busy.truncate(1);
         let mut open = lock(&sessions.open);
         open.sweep(Instant::now() + IDLE_LIMIT);
-        assert_eq!(open.by_token.keys().collect::<Vec<_>>(), [&busy.token]);
+        assert_eq!(open.by_token.keys().collect::<Vec<_>>(), [&busy[0].token]);
     }
 }

@@ -1,33 +1,30 @@
 //! What each way of running a statement does, on a thread that may block.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::Schema;
 use arrow_flight::FlightData;
 use mapfold_client::frames::Framer;
-use mapfold_client::protocol::{Event, Request};
+use mapfold_client::protocol::{self, Event, Handle};
 use mapfold_client::{Error, Position, Result};
 use serde::Serialize;
-use tonic::Status;
 
-use super::calls::{self, Call};
-use super::sessions::Held;
-use crate::Outcome;
-
-/// How often a submitted statement is asked whether it has a job yet.
-const SUBMIT_POLL: Duration = Duration::from_millis(2);
+use super::calls::Call;
+use super::{schemas, uploads};
+use crate::{Once, Outcome, Retry, Rows, Session, Watch};
 
 impl From<crate::Error> for Error {
-    fn from(crate::Error { message, hint, position }: crate::Error) -> Self {
+    fn from(crate::Error { message, hint, position, is_retryable }: crate::Error) -> Self {
         let position = position.map(|mapfold_sql::Position { line, column, end_line, end_column }| Position {
             line,
             column,
             end_line,
             end_column,
         });
-        Self { message, hint, position }
+        Self { message, hint, position, is_unavailable: is_retryable }
     }
 }
 
@@ -37,98 +34,116 @@ impl From<crate::StageProgress> for mapfold_client::StageProgress {
     }
 }
 
-fn json(value: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(value).expect("an answer is plain data")
+pub(super) fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("an answer is plain data")
 }
 
 pub(super) fn event(event: Event) -> FlightData {
     FlightData::new().with_app_metadata(json(&event))
 }
 
-pub(super) fn send_rows(
-    call: &Call<FlightData>,
-    schema: &Schema,
-    batches: impl IntoIterator<Item = crate::Result<RecordBatch>>,
-) -> Result<()> {
-    let (mut framer, first) = Framer::new(schema);
-    call.send(first)?;
-    batches.into_iter().try_for_each(|batch| framer.frames(&batch?)?.into_iter().try_for_each(|frame| call.send(frame)))
+/// A statement's columns, if it has a result, and its parameters, as drivers are told them.
+pub(super) fn describe<T>(call: &Call<T>, handle: &Handle) -> Result<(Option<Schema>, Schema)> {
+    let values = handle.values()?.as_ref().map(uploads::in_own_types).transpose()?;
+    let described = call.with_session(|session| session.prepare(&handle.sql, values.as_ref()))?;
+    Ok((described.columns.as_deref().map(schemas::of_result), schemas::of_parameters(&described.parameters)))
 }
 
-/// Answers as any driver expects: with rows, or else an empty schema.
-pub(super) fn for_driver(call: &Call<FlightData>, sql: &str) -> Result<()> {
-    match call.with_session(|session| session.execute(sql))? {
-        Outcome::Rows(rows) => send_rows(call, &rows.schema(), rows),
-        Outcome::Text(text) => {
-            let lines: ArrayRef = Arc::new(StringArray::from_iter_values(text.lines()));
-            let batch = RecordBatch::try_from_iter_with_nullable([("plan", lines, true)])?;
-            send_rows(call, &batch.schema(), [Ok(batch)])
-        }
-        Outcome::Changed(_) | Outcome::Done => send_rows(call, &Schema::empty(), []),
+/// A driver need not fetch a result that has no columns, so such a statement runs at once.
+pub(super) fn describe_or_run<T>(call: &Call<T>, handle: &Handle) -> Result<Option<Schema>> {
+    match describe(call, handle)?.0 {
+        None => update(call, &handle.sql, handle.values()?, None).map(|_| None),
+        columns => Ok(columns),
     }
 }
 
-/// Answers mapfold's own client, with all that an embedded session would give.
-pub(super) fn with_events(call: &Call<FlightData>, sql: &str) -> Result<()> {
-    let outcome = call.with_session(|session| session.execute(sql)).and_then(|outcome| match outcome {
-        Outcome::Rows(rows) => send_rows(call, &rows.schema(), rows),
-        Outcome::Text(text) => call.send(event(Event::Text(text))),
-        Outcome::Changed(rows) => call.send(event(Event::Changed(rows))),
-        Outcome::Done => Ok(()),
-    });
-    let notices = call.with_session(|session| Ok::<_, Error>(session.take_notices()))?;
-    if !notices.is_empty() {
-        call.send(event(Event::Notices(notices)))?;
+fn execute<T>(
+    call: &Call<T>,
+    session: &mut Session,
+    sql: &str,
+    values: Option<RecordBatch>,
+    once: Option<Once>,
+) -> Result<Outcome> {
+    let is_many = values.as_ref().is_some_and(|values| values.num_rows() > 1);
+    let outcome = session.execute_with(sql, values.as_ref().map(uploads::in_own_types).transpose()?, once);
+    // Of many rows, those before a failure may be committed.
+    if is_many || matches!(outcome, Ok(Outcome::Changed(_) | Outcome::Done)) {
+        call.held.changes.fetch_add(1, Ordering::Relaxed);
     }
-    outcome.or_else(|error| call.send(event(Event::Failed(error))))
+    Ok(outcome?)
 }
 
 /// Runs a statement to its end, and counts the rows that it changed.
-pub(super) fn update<T>(call: &Call<T>, sql: &str) -> Result<u64> {
-    Ok(match call.with_session(|session| session.execute(sql))? {
+pub(super) fn update<T>(call: &Call<T>, sql: &str, values: Option<RecordBatch>, once: Option<Once>) -> Result<u64> {
+    Ok(match call.with_session(|session| execute(call, session, sql, values, once))? {
         Outcome::Changed(rows) => rows,
         Outcome::Rows(mut rows) => rows.try_for_each(|batch| batch.map(drop)).map(|()| 0)?,
         Outcome::Text(_) | Outcome::Done => 0,
     })
 }
 
-/// Answers one of the requests that Flight SQL has no command for.
-pub(super) async fn answer(held: &Arc<Held>, request: Request) -> Result<Vec<u8>, Status> {
-    if let Request::Submit { sql } = request {
-        return Ok(json(&submit(held, sql).await?));
-    }
-    calls::ask(held, |call| {
-        call.with_session(|session| {
-            let done = |outcome: crate::Result<()>| json(&outcome.map_err(Error::from));
-            Ok::<_, Error>(match request {
-                Request::SetVariable { name, text } => {
-                    session.set_variable(&name, &text);
-                    done(Ok(()))
-                }
-                Request::Relations => json(&Ok::<_, Error>(session.relations())),
-                Request::Kill { job } => done(session.kill_job(job)),
-                Request::SetPriority { job, priority } => done(session.set_job_priority(job, &priority)),
-                Request::Submit { .. } => unreachable!("it is answered above"),
-            })
-        })
-    })
-    .await
+pub(super) fn send_batch(call: &Call<FlightData>, batch: &RecordBatch) -> Result<()> {
+    let (mut framer, first) = Framer::new(&batch.schema());
+    call.send(first)?;
+    framer.frames(batch)?.into_iter().try_for_each(|(frame, _)| call.send(frame))
 }
 
-/// Starts a statement that outlives its call, and waits until it has a job or has ended.
-async fn submit(held: &Arc<Held>, sql: String) -> Result<Result<Option<u64>>, Status> {
-    let earlier = held.watch.job();
-    let job = || held.watch.job().filter(|&job| Some(job) != earlier);
-    let mut ended = calls::stream(held, None, move |call| call.send(update(call, &sql)))?;
-    loop {
-        match tokio::time::timeout(SUBMIT_POLL, ended.recv()).await {
-            Ok(outcome) => return Ok(outcome.transpose()?.transpose().map(|_| job())),
-            Err(_) if job().is_some() => {
-                // The statement runs for as long as someone waits for it.
-                tokio::spawn(async move { ended.recv().await });
-                return Ok(Ok(job()));
+fn send_rows(call: &Call<FlightData>, mut rows: Rows, has_cursors: bool) -> Result<()> {
+    let (mut framer, first) = Framer::new(&rows.schema());
+    call.send(first)?;
+    while let Some(batch) = rows.next().transpose()? {
+        let mut unsent = batch.num_rows();
+        for (mut frame, count) in framer.frames(&batch)? {
+            unsent -= count;
+            if has_cursors {
+                frame.app_metadata = json(&rows.cursor().before(unsent as u64)).into();
             }
-            Err(_) => {}
+            call.send(frame)?;
         }
     }
+    Ok(())
+}
+
+/// Answers as any driver expects: with rows, or else an empty schema.
+pub(super) fn for_driver(call: &Call<FlightData>, handle: &Handle) -> Result<()> {
+    match call.with_session(|session| execute(call, session, &handle.sql, handle.values()?, None))? {
+        Outcome::Rows(rows) => send_rows(call, rows, false),
+        Outcome::Text(text) => {
+            let lines: ArrayRef = Arc::new(StringArray::from_iter_values(text.lines()));
+            send_batch(call, &RecordBatch::try_from_iter_with_nullable([("plan", lines, true)])?)
+        }
+        Outcome::Changed(_) | Outcome::Done => call.send(Framer::new(&Schema::empty()).1),
+    }
+}
+
+fn once(protocol::Once { id, age_millis, cursor }: &protocol::Once) -> Result<Once> {
+    let unreadable = || Error::new("the statement's id or cursor cannot be read");
+    let cursor = cursor.as_deref().map(serde_json::from_slice).transpose().map_err(|_| unreadable())?;
+    let retry = age_millis.map(|age| Retry { cursor, age: Duration::from_millis(age) });
+    Ok(Once { id: u128::from_le_bytes(id[..].try_into().map_err(|_| unreadable())?), retry, is_detached: false })
+}
+
+/// Answers mapfold's own client, with all that an embedded session would give.
+pub(super) fn with_events(call: &Call<FlightData>, handle: &Handle) -> Result<()> {
+    let (once, mut new_state) = (handle.once.as_ref().map(once).transpose()?, None);
+    let outcome = call.with_session(|session| {
+        let before = session.state();
+        let outcome = execute(call, session, &handle.sql, handle.values()?, once);
+        new_state = Some(session.state()).filter(|after| *after != before);
+        outcome
+    });
+    let last = outcome.and_then(|outcome| match outcome {
+        Outcome::Rows(rows) => send_rows(call, rows, true).map(|()| None),
+        Outcome::Text(text) => Ok(Some(Event::Text(text))),
+        Outcome::Changed(rows) => Ok(Some(Event::Changed(rows))),
+        Outcome::Done => Ok(None),
+    });
+    let notices = call.control.with_watch(Watch::take_notices);
+    let events = [
+        new_state.map(|state| Event::State(json(&state))),
+        (!notices.is_empty()).then_some(Event::Notices(notices)),
+        last.unwrap_or_else(|error| Some(Event::Failed(error))),
+        Some(Event::End),
+    ];
+    events.into_iter().flatten().try_for_each(|next| call.send(event(next)))
 }
