@@ -34,7 +34,7 @@ pub(crate) struct Disk {
 
 impl Disk {
     pub fn open(dir: &Path, keep_free: Option<u64>) -> Result<Disk> {
-        format::claim(dir, "data node")?;
+        format::claim(dir, format::Kind::DataNode)?;
         Ok(Disk { dir: dir.to_owned(), keep_free })
     }
 

@@ -64,7 +64,7 @@ pub enum Error {
     LeaseLost,
     #[error("permission denied: {0}")]
     Denied(String),
-    #[error("the token is missing or wrong\nhint: set MAPFOLD_TOKEN to the token in endpoint.json")]
+    #[error("the token or password is missing or wrong\nhint: set MAPFOLD_TOKEN, or MAPFOLD_USER and MAPFOLD_PASSWORD")]
     BadToken,
     /// A replica's bytes are not the ones that were written.
     #[error("{0}")]
@@ -83,6 +83,14 @@ pub enum Error {
     Invalid(String),
     #[error("{0}")]
     Io(String),
+    #[error("this master is not the leader")]
+    NotLeader,
+    #[error(
+        "no majority: fewer than {} of the {masters} masters can reach each other, so there is no leader\n\
+         hint: start the masters that are down, or mend the network between them",
+        masters / 2 + 1
+    )]
+    NoMajority { masters: usize },
 }
 
 impl Error {
@@ -138,4 +146,4 @@ macro_rules! from_redb {
         }
     )*};
 }
-from_redb!(StorageError, TableError, TransactionError, CommitError, DatabaseError);
+from_redb!(StorageError, TableError, TransactionError, CommitError, DatabaseError, SetDurabilityError);

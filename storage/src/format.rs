@@ -6,27 +6,65 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
+use tempfile::NamedTempFile;
+
 use crate::error::{Error, Result};
 
-/// Covers the name node's records and the data node's files. Raise it with any change to either.
-pub const FORMAT_VERSION: u32 = 1;
+/// Of the name node's records, the masters' log and backups. Raise it with any change to them.
+pub const FORMAT_VERSION: u32 = 2;
+/// Of a data node's files.
+const DATA_VERSION: u32 = 1;
 
-/// Checks that `dir` holds a `kind` of this format, or marks a new directory as one.
-pub(crate) fn claim(dir: &Path, kind: &str) -> Result<()> {
-    let ours = format!("mapfold {kind} {FORMAT_VERSION}");
-    let found = read_or_create(&dir.join("FORMAT"), &ours)?;
-    if found == ours {
-        return Ok(());
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    NameNode,
+    DataNode,
+    Backup,
+}
+
+impl Kind {
+    fn name_and_version(self) -> (&'static str, u32) {
+        match self {
+            Kind::NameNode => ("name node", FORMAT_VERSION),
+            Kind::DataNode => ("data node", DATA_VERSION),
+            Kind::Backup => ("backup", FORMAT_VERSION),
+        }
     }
-    let version = found.strip_prefix(&format!("mapfold {kind} ")).and_then(|v| v.parse().ok());
-    Err(Error::Incompatible(match version {
-        Some(version @ FORMAT_VERSION..) => format!(
-            "{} has store format {version}, newer than this mapfold's {FORMAT_VERSION}; \
-             nothing was changed\nhint: upgrade mapfold",
-            dir.display()
-        ),
-        _ => format!("{} is not a mapfold {kind}: its FORMAT file says {found:?}", dir.display()),
-    }))
+
+    pub fn label(self) -> String {
+        let (name, version) = self.name_and_version();
+        format!("mapfold {name} {version}")
+    }
+
+    /// Whether `place`, which has the label `found`, is of this format or an older one.
+    pub fn check(self, place: &Path, found: &str) -> Result<()> {
+        let ((name, ours), place) = (self.name_and_version(), place.display());
+        match found.strip_prefix(&format!("mapfold {name} ")).and_then(|version| version.parse::<u32>().ok()) {
+            Some(version) if version <= ours => Ok(()),
+            Some(version) => Err(Error::Incompatible(format!(
+                "{place} has store format {version}, newer than this mapfold's {ours}; \
+                 nothing was changed\nhint: upgrade mapfold"
+            ))),
+            None => Err(Error::Incompatible(format!("{place} is not a mapfold {name}"))),
+        }
+    }
+}
+
+/// Checks that `dir` holds a `kind`, or marks a new directory as one. Each format so far has only
+/// added to the last, so an older one is upgraded by its label, which keeps older programs out.
+pub(crate) fn claim(dir: &Path, kind: Kind) -> Result<()> {
+    let (path, ours) = (dir.join("FORMAT"), kind.label());
+    let found = read_or_create(&path, &ours)?;
+    kind.check(dir, &found)?;
+    let upgrade = || synced(dir, &ours)?.persist(&path).map_err(Into::into).and_then(|_| sync_dir(dir));
+    if found == ours { Ok(()) } else { upgrade().map_err(Error::at(&path)) }
+}
+
+fn synced(dir: &Path, line: &str) -> std::io::Result<NamedTempFile> {
+    let mut file = NamedTempFile::new_in(dir)?;
+    writeln!(file, "{line}")?;
+    file.as_file().sync_all()?;
+    Ok(file)
 }
 
 pub(crate) fn read(path: &Path) -> Result<Option<String>> {
@@ -45,10 +83,7 @@ pub(crate) fn read_or_create(path: &Path, line: &str) -> Result<String> {
     let dir = path.parent().unwrap_or(Path::new("."));
     let create = || {
         create_dir(dir)?;
-        let mut file = tempfile::NamedTempFile::new_in(dir)?;
-        writeln!(file, "{line}")?;
-        file.as_file().sync_all()?;
-        match file.persist_noclobber(path) {
+        match synced(dir, line)?.persist_noclobber(path) {
             Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error),
             _ => sync_dir(dir),
         }

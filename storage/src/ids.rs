@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Default, Serialize, Deserialize)]
         pub struct $name(pub u64);
 
         impl $name {
@@ -35,6 +35,10 @@ id!(
     NodeId
 );
 id!(
+    /// Belongs to a master's log. A master that has lost its disk is thus a stranger, and has no vote.
+    MasterId
+);
+id!(
     /// One write in progress.
     LeaseId
 );
@@ -42,6 +46,12 @@ id!(
     /// One reader's claim on what it has seen.
     PinId
 );
+
+impl From<u64> for MasterId {
+    fn from(number: u64) -> MasterId {
+        MasterId(number)
+    }
+}
 
 impl LeaseId {
     /// Starts with the time, which keeps new records next to each other in the database.

@@ -1,45 +1,113 @@
-//! The messages between clients, the name node and data nodes. None of them is stored.
+//! The messages between clients, the name node and data nodes. Only [`Member`] is stored.
 
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::ids::{BlockId, ClusterId, LeaseId, LogIndex, NodeId, PinId, RequestId};
+use crate::ids::{BlockId, ClusterId, LeaseId, LogIndex, MasterId, NodeId, PinId, RequestId};
 use crate::names::{Block, Command, Query, User};
 use crate::settings::Settings;
 
 /// A call to the name node, with the type of its reply.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
+    /// The [`Standing`], once it is not this one. Only the leader answers the other calls.
+    Watch(Option<Standing>),
     /// [`Welcome`]
     Hello,
     /// `()`. An administrator may name the user that it acts for.
     Run(RequestId, Option<User>, Command),
-    /// [`Answer`](crate::names::Answer)
-    Query(Query),
+    /// The [`Answer`](crate::names::Answer), and a permit for each of its blocks if the caller needs them.
+    Query(Option<User>, Query),
     /// The [`LogIndex`] that is pinned.
     Pin(PinId),
     /// `()`
     Unpin(PinId),
     /// `()`
     Renew { leases: Vec<LeaseId>, pins: Vec<(PinId, LogIndex)> },
-    /// `()` if the lease is open and the caller's.
-    MayWrite(LeaseId),
-    /// A pipeline of [`Address`]es.
-    Place(Placement),
+    /// A pipeline of [`Address`]es and a permit, if the block's lease is open and the caller's.
+    Place(BlockId, Placement),
     /// The [`Address`]es of each block, best first.
     Locate(Vec<BlockId>),
     /// A [`NodeStatus`] for each data node.
     Nodes,
     /// [`Orders`]
     Heartbeat(Heartbeat),
+    /// [`Census`]
+    Census,
+    /// A [`MasterStatus`] for each master.
+    Masters,
+    /// `()`, for a URL.
+    AddMaster(String),
+    /// `()`, for an id or a URL.
+    RemoveMaster(String),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Where a master and its pages are reached.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub url: String,
+    pub web: Option<String>,
+}
+
+/// What one master can say of the cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Standing {
+    pub cluster: Option<ClusterId>,
+    /// Their URLs.
+    pub masters: Vec<String>,
+    pub role: Role,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Role {
+    /// In this term.
+    Leading(u64),
+    Following(Member),
+    Electing,
+    /// It has been without a leader for longer than elections take.
+    Outvoted {
+        masters: usize,
+    },
+    /// It has no vote and no leader: it has not joined yet, or has been removed.
+    Outside,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MasterStatus {
+    pub id: MasterId,
+    pub url: String,
+    pub web: Option<String>,
+    pub is_leader: bool,
+    /// False while it is joining.
+    pub is_voter: bool,
+    pub is_live: bool,
+    /// The entries of the log that it lacks.
+    pub behind: u64,
+}
+
+/// Counts of the files' blocks, as data nodes have reported them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Census {
+    pub blocks: u64,
+    pub under_replicated: u64,
+    /// With no sound replica on a live node.
+    pub missing: u64,
+    /// With a corrupt replica.
+    pub corrupt: u64,
+    /// After a restore and until it is accepted: the blocks that are kept although no file lists them.
+    pub strays: Option<u64>,
+    /// Whether repair is waiting for blocks to be reported.
+    pub safe_mode: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Welcome {
     pub cluster: ClusterId,
     pub settings: Settings,
+    /// Opens every block, so only administrators and workers get it.
+    pub worker_token: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -86,10 +154,19 @@ pub struct Heartbeat {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Orders {
+    /// Of the leader that gave them.
+    pub term: u64,
     pub report_all: bool,
     /// To be done before the next heartbeat.
     pub delete: Vec<BlockId>,
     pub copy: Vec<(Block, Address)>,
+}
+
+impl Orders {
+    /// Nothing, if they come from a leader that the data node knows to have been succeeded.
+    pub fn unless_before(self, latest_term: u64) -> Option<Orders> {
+        (self.term >= latest_term).then_some(self)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -47,7 +47,7 @@ impl Blocks {
     pub fn new(nodes: usize, seed: u64) -> Blocks {
         Blocks {
             names: Names::in_memory().unwrap(),
-            map: ReplicaMap::new(settings(), LogIndex(0), seed),
+            map: ReplicaMap::new(settings(), 0, LogIndex(0), seed),
             started: Duration::ZERO,
             nodes: (0..nodes).map(|_| DataNode::default()).collect(),
             files: BTreeMap::new(),
@@ -102,7 +102,7 @@ impl World {
     pub fn restart_name_node(&mut self) {
         self.tell("name node restarts", ());
         let Blocks { names, map, started, .. } = &mut self.blocks;
-        (*map, *started) = (ReplicaMap::new(settings(), names.applied().unwrap(), self.random.random()), self.now);
+        (*map, *started) = (ReplicaMap::new(settings(), 0, names.applied().unwrap(), self.random.random()), self.now);
         names.recall(|effect| map.note(Duration::ZERO, effect)).unwrap();
     }
 
@@ -175,7 +175,7 @@ impl World {
         }
     }
 
-    fn follow(&mut self, index: usize, Orders { report_all, delete, copy }: Orders) {
+    fn follow(&mut self, index: usize, Orders { report_all, delete, copy, .. }: Orders) {
         self.blocks.nodes[index].is_in_step = !report_all;
         for block in delete {
             self.tell("block deleted", (index, block));
@@ -278,7 +278,7 @@ impl World {
     }
 
     pub fn check_usage(&self) {
-        let root = self.blocks.names.query(&Query::List { path: StorePath::root(), levels: 0 });
+        let root = self.blocks.names.query(&User::admin(), &Query::List { path: StorePath::root(), levels: 0 });
         let Ok(Answer::Listing(root)) = root else { panic!("{root:?}") };
         let space = self.blocks.files.values().flatten().count() as u64 * LEN * REPLICAS as u64;
         assert!(root[0].node.usage().space == space && space <= QUOTA, "usage is wrong or over the quota");

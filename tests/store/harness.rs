@@ -61,11 +61,22 @@ impl Site {
         site
     }
 
+    pub fn with_masters(masters: usize, workers: usize, config: &str) -> Site {
+        let mut site = Site::embedded();
+        site.write("cluster.toml", config);
+        site.start(&format!("--masters {masters} --workers {workers}"));
+        site
+    }
+
     pub fn start_cluster(&mut self, workers: usize, racks: usize) {
+        self.start(&format!("--workers {workers} --racks {racks}"));
+    }
+
+    /// `shape` has further arguments for `cluster up`.
+    pub fn start(&mut self, shape: &str) {
         self.endpoint = Value::Null;
-        let arguments = format!(
-            "cluster up --dir cluster --config cluster.toml --workers {workers} --racks {racks} --slots 1 --allow-path allowed"
-        );
+        let arguments =
+            format!("cluster up --dir cluster --config cluster.toml {shape} --slots 1 --allow-path allowed");
         fs::create_dir_all(self.path("allowed")).unwrap();
         self.daemons = vec![Daemon(self.command(&arguments).stderr(Stdio::null()).spawn().unwrap())];
         let file = self.path("cluster/endpoint.json");
@@ -79,6 +90,21 @@ impl Site {
     /// `role` is `master` or `worker`, and `number` counts from 1.
     pub fn pid(&self, role: &str, number: usize) -> u32 {
         self.endpoint[format!("{role}s")][number - 1]["pid"].as_u64().unwrap() as u32
+    }
+
+    pub fn master_urls(&self) -> Vec<&str> {
+        self.endpoint["masters"].as_array().unwrap().iter().map(|master| master["url"].as_str().unwrap()).collect()
+    }
+
+    /// Its number, counting from 1. Waits until there is one.
+    pub fn leader(&self) -> usize {
+        let mut listing = String::new();
+        wait_until("there is a leader", || {
+            listing = String::from_utf8(self.command("cluster masters").output().unwrap().stdout).unwrap();
+            listing.contains(" leader ")
+        });
+        let line = listing.lines().find(|line| line.contains(" leader ")).unwrap();
+        1 + self.master_urls().iter().position(|url| line.ends_with(url)).unwrap()
     }
 
     pub fn kill(&mut self, role: &str, number: usize) {
@@ -95,7 +121,7 @@ impl Site {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         let mut url = String::new();
         std::io::BufRead::read_line(&mut std::io::BufReader::new(child.stdout.take().unwrap()), &mut url).unwrap();
-        assert!(url.starts_with("grpc://"), "{role} {number} did not start");
+        assert!(url.starts_with("grpc"), "{role} {number} did not start");
         self.endpoint[format!("{role}s")][number - 1]["pid"] = child.id().into();
         self.daemons.push(Daemon(child));
     }
@@ -107,6 +133,9 @@ impl Site {
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), contents).unwrap();
+        if name.ends_with(".toml") || name.ends_with(".key") {
+            fs::set_permissions(self.path(name), std::os::unix::fs::PermissionsExt::from_mode(0o600)).unwrap();
+        }
     }
 
     /// The arguments are split at spaces.
@@ -114,8 +143,8 @@ impl Site {
         let mut command = Command::new(env!("CARGO_BIN_EXE_mapfold"));
         command.args(arguments.split_whitespace()).current_dir(&self.dir).stdin(Stdio::null());
         command.env("MAPFOLD_DATA_DIR", self.path("data")).env_remove("MAPFOLD_URL");
-        if let (Some(url), Some(token)) = (self.endpoint["url"].as_str(), self.endpoint["token"].as_str()) {
-            command.env("MAPFOLD_URL", url).env("MAPFOLD_TOKEN", token);
+        if let Some(token) = self.endpoint["token"].as_str() {
+            command.env("MAPFOLD_URL", self.master_urls().join(",")).env("MAPFOLD_TOKEN", token);
         }
         command
     }

@@ -1,29 +1,30 @@
 //! The commands that run a cluster and work on the block store.
 
+mod cluster;
 mod fs;
 mod get;
 mod put;
+mod users;
 
-use std::io::{self, Write};
+use std::io;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{ArgGroup, Args, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
-use mapfold_client::{Client, Outcome};
+
 use mapfold_server::daemon::{self, Lifetime, Local, WorkerConfig};
 use mapfold_storage::names::{Command as Change, Quota};
-use mapfold_storage::protocol::NodeStatus;
-use mapfold_storage::{Store, StorePath};
+
+use mapfold_storage::{Credential, Store, StorePath};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
-
-const DRAIN_POLL: Duration = Duration::from_millis(200);
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -33,9 +34,16 @@ pub enum Command {
     /// Limit the space and the names under a directory of the block store
     #[command(subcommand)]
     Quota(QuotaCommand),
-    /// Start a cluster on this machine, or look after a cluster's data nodes
+    /// Start a cluster on this machine, or look after a cluster's nodes and backups
     #[command(subcommand)]
-    Cluster(ClusterCommand),
+    Cluster(cluster::Command),
+    /// Manage a server's or cluster's users
+    #[command(subcommand)]
+    User(users::Command),
+    /// Let a user read or change a table or a path of yours
+    Grant(users::Rights),
+    /// Take a grant back. Revoking read revokes write too
+    Revoke(users::Rights),
     /// Serve the embedded engine over Flight SQL until interrupted, and describe it in DIR/endpoint.json
     Serve(Server),
     /// Run a cluster's master
@@ -64,32 +72,6 @@ pub enum QuotaCommand {
     Clear { path: String },
 }
 
-#[derive(Subcommand)]
-pub enum ClusterCommand {
-    /// Run a master and workers until interrupted, and describe them in DIR/endpoint.json
-    Up {
-        #[command(flatten)]
-        server: Server,
-        #[arg(long, default_value = "3", value_name = "N")]
-        workers: NonZeroUsize,
-        #[arg(long, default_value = "1", value_name = "N", value_parser = ["1"])]
-        masters: String,
-        /// The workers are dealt out among this many racks
-        #[arg(long, default_value = "1", value_name = "N")]
-        racks: NonZeroUsize,
-    },
-    /// List the data nodes
-    Nodes,
-    /// Move all blocks off a worker, let its tasks end, and return when it can be removed
-    Drain {
-        /// Its id or URL
-        node: String,
-        /// Let it take blocks again
-        #[arg(long)]
-        cancel: bool,
-    },
-}
-
 #[derive(Args)]
 pub struct Server {
     /// Where it keeps its data
@@ -98,6 +80,9 @@ pub struct Server {
     /// A local folder that clients' SQL may read and write; may be repeated
     #[arg(long, value_name = "DIR")]
     allow_path: Vec<PathBuf>,
+    /// An s3:// or hdfs:// place that clients' SQL may name; may be repeated
+    #[arg(long, value_name = "URL")]
+    allow_url: Vec<String>,
     /// Such as 127.0.0.1:4100 [default: a free loopback port]
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
@@ -133,16 +118,13 @@ impl Target {
     fn open(&self) -> Result<Store> {
         Ok(match self {
             Target::Embedded(data_dir) => Store::embedded(data_dir)?,
-            Target::Cluster(urls) => {
-                let urls: Vec<String> = urls.split(',').map(|url| url.trim().to_owned()).collect();
-                Store::connect(&urls, &token(), None)?
-            }
+            Target::Cluster(urls) => Store::connect_with(&split_urls(urls), &Credential::from_env(), None)?,
         })
     }
 }
 
-fn token() -> String {
-    std::env::var("MAPFOLD_TOKEN").unwrap_or_default().trim().into()
+fn split_urls(urls: &str) -> Vec<String> {
+    urls.split(',').map(|url| url.trim().to_owned()).collect()
 }
 
 pub fn run(command: Command, target: &Target, limits: Limits) -> Result {
@@ -150,11 +132,10 @@ pub fn run(command: Command, target: &Target, limits: Limits) -> Result {
         Command::Fs(command) => fs::run(command, &target.open()?),
         Command::Quota(command) => quota(command, &target.open()?),
         Command::Serve(server) => Ok(daemon::serve(&server.start(limits))?),
-        Command::Cluster(ClusterCommand::Up { server, workers, racks, masters: _ }) => {
-            Ok(daemon::cluster_up(&server.start(limits), workers.get(), racks.get())?)
-        }
-        Command::Cluster(ClusterCommand::Nodes) => list_nodes(&target.open()?),
-        Command::Cluster(ClusterCommand::Drain { node, cancel }) => drain(target, &node, cancel),
+        Command::Cluster(command) => cluster::run(command, target, limits),
+        Command::User(command) => users::run(command, &target.open()?),
+        Command::Grant(rights) => rights.grant(&target.open()?),
+        Command::Revoke(rights) => rights.revoke(&target.open()?),
         Command::Master(options) => Ok(daemon::master(&options.config, options.start())?),
         Command::Worker(options) => {
             let file = WorkerConfig::load(&options.config)?;
@@ -177,10 +158,11 @@ pub fn run(command: Command, target: &Target, limits: Limits) -> Result {
 impl Server {
     fn start(self, limits: Limits) -> Local {
         log_to_stderr();
-        let Server { dir, allow_path: allow_paths, listen, config } = self;
+        let Server { dir, allow_path: allow_paths, allow_url: allow_urls, listen, config } = self;
         Local {
             dir,
             allow_paths,
+            allow_urls,
             listen,
             config,
             memory: limits.memory.map(|size| size.0),
@@ -198,7 +180,9 @@ impl Daemon {
 
 fn log_to_stderr() {
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(false).with_target(false);
-    log.log_internal_errors(false).init();
+    // The name node tells what comes of Raft's work, which itself reports each message that is lost.
+    let wanted = Targets::new().with_default(LevelFilter::INFO).with_target("openraft", LevelFilter::OFF);
+    log.log_internal_errors(false).finish().with(wanted).init();
 }
 
 fn quota(command: QuotaCommand, store: &Store) -> Result {
@@ -221,66 +205,6 @@ fn matches(store: &Store, patterns: &[String]) -> Result<Vec<StorePath>> {
         paths.extend(store.glob(&pattern.parse()?, 0)?.into_iter().flatten().map(|status| status.path));
     }
     Ok(paths)
-}
-
-fn list_nodes(store: &Store) -> Result {
-    let mut out = io::stdout().lock();
-    writeln!(out, "{:16}  {:8}  {:8}  {:>9}  {:>15}  {:>15}  url", "id", "rack", "state", "blocks", "bytes", "free")?;
-    for NodeStatus { address, rack, is_live, draining, blocks, bytes, free } in store.nodes()? {
-        let state = match (is_live, draining) {
-            (false, _) => "down",
-            (true, false) => "live",
-            (true, true) if blocks > 0 => "draining",
-            (true, true) => "drained",
-        };
-        writeln!(out, "{}  {rack:8}  {state:8}  {blocks:9}  {bytes:15}  {free:15}  {}", address.node, address.url)?;
-    }
-    Ok(())
-}
-
-fn drain(target: &Target, name: &str, cancel: bool) -> Result {
-    let Target::Cluster(urls) = target else {
-        return Err("only a cluster has nodes to drain\nhint: name one with --connect".into());
-    };
-    let store = target.open()?;
-    let is_named = |node: &NodeStatus| node.address.node.to_string() == name || node.address.url == name;
-    let find = || -> Result<(NodeStatus, bool)> {
-        let (named, others): (Vec<_>, Vec<_>) = store.nodes()?.into_iter().partition(is_named);
-        let unknown = || format!("there is no data node {name}\nhint: list them with `mapfold cluster nodes`");
-        let node = named.into_iter().max_by_key(|node| node.is_live).ok_or_else(unknown)?;
-        Ok((node, others.iter().any(|other| other.is_live && !other.draining)))
-    };
-    let (node, has_heir) = find()?;
-    if !cancel && !has_heir {
-        return Err(format!("no other data node is live to take the blocks of {name}").into());
-    }
-    store.run(Change::SetDraining { node: node.address.node, draining: !cancel })?;
-    if cancel {
-        return Ok(());
-    }
-    let bar = progress_bar(Some(node.bytes));
-    loop {
-        match find()?.0 {
-            NodeStatus { is_live: false, .. } => {
-                return Err(format!(
-                    "{name} is down, so its blocks cannot be moved\nhint: check with `mapfold fs fsck /`"
-                )
-                .into());
-            }
-            NodeStatus { blocks: 0, address, .. } if !has_tasks(urls, &address.url)? => return Ok(()),
-            NodeStatus { bytes, .. } => bar.set_position(node.bytes.saturating_sub(bytes)),
-        }
-        std::thread::sleep(DRAIN_POLL);
-    }
-}
-
-/// Whether a worker is running tasks, or may still be given some.
-fn has_tasks(urls: &str, worker: &str) -> Result<bool> {
-    let mut client = Client::connect(urls, &token())?;
-    client.set_variable("url", worker)?;
-    let sql = "SELECT url FROM system.workers WHERE url = :url AND (running > 0 OR state <> 'draining')";
-    let Outcome::Rows(mut batches) = client.execute(sql)? else { return Ok(false) };
-    Ok(batches.try_fold(false, |found, batch| batch.map(|batch| found || batch.num_rows() > 0))?)
 }
 
 /// Drawn only on a terminal, and cleared when dropped.

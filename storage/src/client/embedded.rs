@@ -17,15 +17,15 @@ use crate::disk::{self, Disk, Replica};
 use crate::error::{Error, Result};
 use crate::format;
 use crate::ids::{BlockId, LeaseId, LogIndex, NodeId, PinId};
-use crate::names::{Answer, Block, Command, Names, Query, Sharing, User};
-use crate::protocol::{Address, NodeStatus};
+use crate::names::{Answer, Block, BlockRecord, Command, Effect, Names, Query, Sharing, User};
+use crate::protocol::{Address, Census, MasterStatus, NodeStatus, Request};
 use crate::settings::Settings;
 
 pub(super) const FOLDER: &str = "store";
 
 pub(super) struct Embedded {
     dir: PathBuf,
-    names: Names,
+    names: Arc<Names>,
     disk: Disk,
     settings: Settings,
 }
@@ -46,7 +46,8 @@ impl Drop for Held {
 impl Embedded {
     pub fn open(dir: &Path) -> Result<Embedded> {
         let dir = std::path::absolute(dir).map_err(Error::at(dir))?;
-        let names = Names::open(&dir.join("names"), Sharing::ManyProcesses)?;
+        let names = Arc::new(Names::open(&dir.join("names"), Sharing::ManyProcesses)?);
+        names.found()?;
         let disk = Disk::open(&dir.join("data"), None)?;
         format::create_dir(&dir.join("holds")).map_err(Error::at(&dir))?;
         let store = Embedded { dir, names, disk, settings: Settings { replication: 1, ..Settings::default() } };
@@ -129,8 +130,8 @@ impl Backend for Embedded {
         Ok(())
     }
 
-    fn query(&self, query: Query) -> Result<Answer> {
-        self.names.query(&query)
+    fn query(&self, user: Option<User>, query: Query) -> Result<Answer> {
+        self.names.query(&user.unwrap_or_else(User::admin), &query)
     }
 
     fn pin(self: Arc<Self>, at: Option<LogIndex>) -> Result<Pin> {
@@ -174,6 +175,29 @@ impl Backend for Embedded {
 
     fn verify(&self, _: &Address, block: Block) -> Result<()> {
         self.disk.replica(block)?.verify()
+    }
+
+    fn census(&self) -> Result<Census> {
+        let mut census = Census::default();
+        self.names.recall(|effect| {
+            if let Effect::Keep(BlockRecord { block, replication: 1.. }) = effect {
+                census.blocks += 1;
+                census.missing += u64::from(!self.disk.has(block.id));
+            }
+        })?;
+        Ok(census)
+    }
+
+    fn masters(&self) -> Result<Vec<MasterStatus>> {
+        Ok(Vec::new())
+    }
+
+    fn change_masters(&self, _: Request) -> Result<()> {
+        Err(Error::Invalid("only a cluster has masters\nhint: name one with --connect".into()))
+    }
+
+    fn names(&self) -> Option<Arc<Names>> {
+        Some(self.names.clone())
     }
 
     fn nodes(&self) -> Result<Vec<NodeStatus>> {

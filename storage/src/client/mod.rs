@@ -18,12 +18,14 @@ use bytes::Bytes;
 pub use self::fsck::Health;
 pub use self::read::FileReader;
 pub use self::write::{Cut, FileWriter, Lease, Ticket};
+use crate::access::Credential;
 use crate::disk::Replica;
 use crate::error::{Error, Result};
 use crate::ids::{BlockId, LeaseId, LogIndex};
-use crate::names::{Answer, Block, Command, Query, Status, Table, TableSnapshot, User};
+use crate::name_node::Reign;
+use crate::names::{Answer, Block, Command, Grant, Names, Query, Status, Table, TableSnapshot, User};
 use crate::path::StorePath;
-use crate::protocol::{Address, NodeStatus};
+use crate::protocol::{Address, Census, MasterStatus, NodeStatus, Request};
 use crate::settings::Settings;
 
 /// A handle on a store. Cheap to clone.
@@ -48,7 +50,7 @@ type Hold = Box<dyn Any + Send + Sync>;
 trait Backend: Send + Sync {
     fn settings(&self) -> &Settings;
     fn run(&self, user: Option<User>, command: Command) -> Result<()>;
-    fn query(&self, query: Query) -> Result<Answer>;
+    fn query(&self, user: Option<User>, query: Query) -> Result<Answer>;
     /// As of now, unless `at` says when.
     fn pin(self: Arc<Self>, at: Option<LogIndex>) -> Result<Pin>;
     /// Taken before the lease is opened and dropped after it has ended.
@@ -63,6 +65,11 @@ trait Backend: Send + Sync {
     fn fetch(&self, from: &Address, block: Block, range: std::ops::Range<u64>) -> Result<Bytes>;
     fn verify(&self, on: &Address, block: Block) -> Result<()>;
     fn nodes(&self) -> Result<Vec<NodeStatus>>;
+    fn census(&self) -> Result<Census>;
+    fn masters(&self) -> Result<Vec<MasterStatus>>;
+    fn change_masters(&self, request: Request) -> Result<()>;
+    /// If they are in this process.
+    fn names(&self) -> Option<Arc<Names>>;
 }
 
 impl Store {
@@ -78,15 +85,19 @@ impl Store {
     /// `beside` is the directory of a data node on this machine, whose blocks are then read
     /// straight from disk and which gets the first replica of what is written.
     pub fn connect(masters: &[String], token: &str, beside: Option<&Path>) -> Result<Store> {
-        Ok(Store { backend: Arc::new(remote::Remote::connect(masters, token, beside, None)?), user: None })
+        Store::connect_with(masters, &Credential::Token(token.into()), beside)
     }
 
-    /// Makes no call until it is used.
-    pub(crate) fn of_master(url: &str, token: &str, settings: Settings) -> Result<Store> {
-        Ok(Store {
-            backend: Arc::new(remote::Remote::connect(&[url.into()], token, None, Some(settings))?),
-            user: None,
-        })
+    pub fn connect_with(masters: &[String], credential: &Credential, beside: Option<&Path>) -> Result<Store> {
+        Ok(Store { backend: Arc::new(remote::Remote::connect(masters, credential, beside)?), user: None })
+    }
+
+    pub(crate) fn of_reign(reign: Arc<Reign>) -> Result<Store> {
+        Ok(Store { backend: Arc::new(remote::Remote::within(reign)?), user: None })
+    }
+
+    pub(crate) fn names(&self) -> Option<Arc<Names>> {
+        self.backend.names()
     }
 
     /// The same store with only the rights of `user`. Only an administrator may act for another.
@@ -112,8 +123,8 @@ impl Store {
         self.backend.clone().pin(Some(at))
     }
 
-    fn ask(&self, query: Query) -> Result<Answer> {
-        self.backend.query(query)
+    pub(crate) fn ask(&self, query: Query) -> Result<Answer> {
+        self.backend.query(self.user.clone(), query)
     }
 
     /// `path` itself, then what lies up to `levels` below it, parents first and in name order.
@@ -154,6 +165,29 @@ impl Store {
         }
     }
 
+    /// The directories that have a quota. It walks the whole tree.
+    pub fn quotas(&self) -> Result<Vec<Status>> {
+        match self.ask(Query::Quotas)? {
+            Answer::Listing(listing) => Ok(listing),
+            _ => Err(wrong_answer()),
+        }
+    }
+
+    pub fn users(&self) -> Result<Vec<User>> {
+        match self.ask(Query::Users)? {
+            Answer::Users(users) => Ok(users),
+            _ => Err(wrong_answer()),
+        }
+    }
+
+    /// Those that the user has, and those on what the user owns.
+    pub fn grants(&self) -> Result<Vec<Grant>> {
+        match self.ask(Query::Grants)? {
+            Answer::Grants(grants) => Ok(grants),
+            _ => Err(wrong_answer()),
+        }
+    }
+
     /// For each block, the data nodes that have it, best first.
     pub fn locate(&self, blocks: Vec<BlockId>) -> Result<Vec<Vec<Address>>> {
         self.backend.locate(blocks)
@@ -161,6 +195,25 @@ impl Store {
 
     pub fn nodes(&self) -> Result<Vec<NodeStatus>> {
         self.backend.nodes()
+    }
+
+    pub fn census(&self) -> Result<Census> {
+        self.backend.census()
+    }
+
+    /// An embedded store has none.
+    pub fn masters(&self) -> Result<Vec<MasterStatus>> {
+        self.backend.masters()
+    }
+
+    /// Returns once the master that runs at `url` has the log and a vote.
+    pub fn add_master(&self, url: &str) -> Result<()> {
+        self.backend.change_masters(Request::AddMaster(url.into()))
+    }
+
+    /// `name` is its id or URL.
+    pub fn remove_master(&self, name: &str) -> Result<()> {
+        self.backend.change_masters(Request::RemoveMaster(name.into()))
     }
 }
 

@@ -1,6 +1,6 @@
-//! The store as a cluster. Rides out a master's restart and the loss of data nodes.
+//! The store as a cluster. Rides out a change of leader and the loss of data nodes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -12,13 +12,16 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
 use super::{Backend, Hold, Pin};
+use crate::access::Credential;
 use crate::data_node::node_id;
 use crate::disk::{Disk, Replica};
 use crate::error::{Error, Result};
 use crate::ids::{BlockId, LeaseId, LogIndex, NodeId, PinId, RequestId};
-use crate::names::{Answer, Block, Command, Query, User};
+use crate::masters::Masters;
+use crate::name_node::Reign;
+use crate::names::{Answer, Block, Command, Names, Query, User};
 use crate::net::{FRAME_BYTES, Frame, Peers, lock};
-use crate::protocol::{Address, NodeStatus, Placement, ReadRequest, Request, Welcome};
+use crate::protocol::{Address, Census, MasterStatus, NodeStatus, Placement, ReadRequest, Request, Welcome};
 use crate::settings::Settings;
 
 /// Long enough for a master to restart.
@@ -28,13 +31,23 @@ pub(super) struct Remote {
     link: Arc<Link>,
     settings: Settings,
     beside: Option<(NodeId, Disk)>,
+    /// Opens every block. A client without it has the permits that came with what it has listed.
+    worker_token: Option<String>,
+    permits: Mutex<HashMap<BlockId, String>>,
     /// Dropping it ends the thread that renews leases and pins.
     _renewer: mpsc::Sender<()>,
 }
 
+enum Line {
+    Network(Masters),
+    /// The leader's own client, which never turns to another master. The connections are to data nodes.
+    Within(Arc<Reign>, Peers),
+}
+
 struct Link {
-    masters: Vec<String>,
-    peers: Peers,
+    line: Line,
+    /// A task has nobody to tell that there is no majority, and does better to wait for one.
+    awaits_majority: bool,
     leases: Mutex<BTreeSet<LeaseId>>,
     pins: Mutex<BTreeMap<PinId, LogIndex>>,
 }
@@ -57,8 +70,25 @@ impl Drop for Held {
 }
 
 impl Link {
+    fn new(line: Line, awaits_majority: bool) -> Arc<Link> {
+        Arc::new(Link { line, awaits_majority, leases: Mutex::default(), pins: Mutex::default() })
+    }
+
+    fn peers(&self) -> &Peers {
+        match &self.line {
+            Line::Network(masters) => masters.peers(),
+            Line::Within(_, peers) => peers,
+        }
+    }
+
     fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
-        self.peers.ask(&self.masters, request)
+        match &self.line {
+            Line::Network(masters) => masters.ask(request).map_err(|error| match error {
+                Error::NoMajority { .. } if self.awaits_majority => Error::Unavailable(error.to_string()),
+                error => error,
+            }),
+            Line::Within(reign, _) => reign.answer(&User::admin(), request.clone())?.message()?,
+        }
     }
 
     fn insist<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
@@ -86,21 +116,25 @@ fn patiently<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
 }
 
 impl Remote {
-    /// Unless the master's `settings` are known, it is asked for them.
-    pub fn connect(
-        masters: &[String],
-        token: &str,
-        beside: Option<&Path>,
-        settings: Option<Settings>,
-    ) -> Result<Remote> {
-        let link = Arc::new(Link {
-            masters: masters.to_vec(),
-            peers: Peers::new(token)?,
-            leases: Mutex::default(),
-            pins: Mutex::default(),
-        });
-        let settings =
-            settings.map_or_else(|| link.ask(&Request::Hello).map(|Welcome { settings, .. }| settings), Ok)?;
+    pub fn connect(masters: &[String], credential: &Credential, beside: Option<&Path>) -> Result<Remote> {
+        if masters.is_empty() {
+            return Err(Error::Invalid("no master's URL is given".into()));
+        }
+        let link = Link::new(Line::Network(Masters::watch(masters, Peers::with(credential)?.into())), beside.is_some());
+        // A person is told at once that no master answers, but a leader that has just gone is waited for.
+        if let (Line::Network(masters), None) = (&link.line, beside) {
+            crate::net::block_on(masters.leader())?;
+        }
+        let welcome = link.insist(&Request::Hello)?;
+        Remote::new(link, welcome, beside)
+    }
+
+    pub fn within(reign: Arc<Reign>) -> Result<Remote> {
+        let welcome = reign.welcome.clone();
+        Remote::new(Link::new(Line::Within(reign, Peers::new("")?), false), welcome, None)
+    }
+
+    fn new(link: Arc<Link>, Welcome { settings, worker_token, .. }: Welcome, beside: Option<&Path>) -> Result<Remote> {
         let beside = beside.map(|dir| Disk::open(dir, None).and_then(|d| Ok((node_id(dir)?, d))));
         let (renewer, dropped) = mpsc::channel();
         let (renewing, interval) = (link.clone(), settings.lease / 8);
@@ -109,7 +143,19 @@ impl Remote {
                 renewing.renew();
             }
         });
-        Ok(Remote { link, settings, beside: beside.transpose()?, _renewer: renewer })
+        Ok(Remote {
+            link,
+            settings,
+            beside: beside.transpose()?,
+            worker_token,
+            permits: Mutex::default(),
+            _renewer: renewer,
+        })
+    }
+
+    fn pass(&self, block: BlockId) -> Result<String> {
+        let pass = self.worker_token.clone().or_else(|| lock(&self.permits).get(&block).cloned());
+        pass.ok_or_else(|| Error::Denied(format!("block {block} is not of a file that this user has listed")))
     }
 
     /// Replaces each node that fails, for as long as there are others.
@@ -117,13 +163,14 @@ impl Remote {
         wanted.failed.clear();
         let mut failure = Error::Unavailable("no data node is live".into());
         while wanted.stored.len() < wanted.replication.into() {
-            let pipeline: Vec<Address> = self.link.ask(&Request::Place(wanted.clone()))?;
+            let (pipeline, permit): (Vec<Address>, String) =
+                self.link.ask(&Request::Place(block.id, wanted.clone()))?;
             if pipeline.is_empty() {
                 // Fewer replicas will do for lack of nodes, but not for lack of room.
                 let is_full = matches!(failure, Error::DiskFull { .. });
                 return if is_full || wanted.stored.is_empty() { Err(failure) } else { Ok(()) };
             }
-            let outlet = self.link.peers.write(block, &pipeline);
+            let outlet = self.link.peers().write(&permit, block, &pipeline);
             for piece in data.chunks(FRAME_BYTES) {
                 if !outlet.send(Frame::default().carrying(data.slice_ref(piece))) {
                     break;
@@ -132,7 +179,7 @@ impl Remote {
             for (node, outcome) in outlet.finish() {
                 match outcome {
                     Ok(()) => wanted.stored.push(node),
-                    Err(error @ (Error::LeaseLost | Error::Denied(_))) => return Err(error),
+
                     Err(error) => {
                         wanted.failed.push(node);
                         if !matches!(failure, Error::DiskFull { .. }) {
@@ -152,16 +199,20 @@ impl Backend for Remote {
     }
 
     fn run(&self, user: Option<User>, command: Command) -> Result<()> {
-        self.link.insist(&Request::Run(RequestId::fresh(), user, command)).map_err(|error| match error {
-            Error::Unavailable(reason) => Error::Unavailable(format!(
-                "{reason}\nhint: the change was made whole or not at all; look once the master is back"
-            )),
-            error => error,
+        let unsure = "hint: the change is made whole or not at all; look once there is a leader";
+        let outcome = self.link.insist(&Request::Run(RequestId::fresh(), user, command));
+        outcome.map_err(|error| match (error, &self.link.line) {
+            (error @ (Error::Unavailable(_) | Error::NoMajority { .. }), Line::Network(_)) => {
+                Error::Unavailable(format!("{error}\n{unsure}"))
+            }
+            (error, _) => error,
         })
     }
 
-    fn query(&self, query: Query) -> Result<Answer> {
-        self.link.insist(&Request::Query(query))
+    fn query(&self, user: Option<User>, query: Query) -> Result<Answer> {
+        let (answer, permits): (Answer, Vec<(BlockId, String)>) = self.link.insist(&Request::Query(user, query))?;
+        lock(&self.permits).extend(permits);
+        Ok(answer)
     }
 
     fn pin(self: Arc<Self>, at: Option<LogIndex>) -> Result<Pin> {
@@ -209,14 +260,30 @@ impl Backend for Remote {
     }
 
     fn fetch(&self, from: &Address, block: Block, range: Range<u64>) -> Result<Bytes> {
-        self.link.peers.read(from, &ReadRequest { block, range })
+        self.link.peers().read(&self.pass(block.id)?, from, &ReadRequest { block, range })
     }
 
     fn verify(&self, on: &Address, block: Block) -> Result<()> {
-        self.link.peers.verify(on, block)
+        self.link.peers().verify(&self.pass(block.id)?, on, block)
     }
 
     fn nodes(&self) -> Result<Vec<NodeStatus>> {
         self.link.insist(&Request::Nodes)
+    }
+
+    fn census(&self) -> Result<Census> {
+        self.link.insist(&Request::Census)
+    }
+
+    fn masters(&self) -> Result<Vec<MasterStatus>> {
+        self.link.insist(&Request::Masters)
+    }
+
+    fn change_masters(&self, request: Request) -> Result<()> {
+        self.link.insist(&request)
+    }
+
+    fn names(&self) -> Option<Arc<Names>> {
+        None
     }
 }

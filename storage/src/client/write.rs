@@ -52,7 +52,7 @@ pub struct FileWriter {
 impl Store {
     /// Starts a write to `target` or below it. One that `replaces` may use the space of what is there.
     pub fn lease(&self, target: &StorePath, replaces: bool) -> Result<Lease> {
-        let Answer::IsLimited(is_limited) = self.backend.query(Query::IsLimited { path: target.clone() })? else {
+        let Answer::IsLimited(is_limited) = self.ask(Query::IsLimited { path: target.clone() })? else {
             return Err(wrong_answer());
         };
         loop {

@@ -1,5 +1,5 @@
 //! A data node: keeps replicas, tells the name node about them, and does as it is told.
-//! It obeys only the store that it first joined.
+//! It obeys only the store that it first joined, and only the latest of its leaders.
 
 mod service;
 
@@ -13,13 +13,15 @@ use std::time::{Duration, Instant};
 
 use rand::seq::SliceRandom;
 
+use crate::access::Signer;
 use crate::disk::Disk;
 use crate::error::{Error, Result};
 use crate::format;
 use crate::ids::{BlockId, ClusterId, NodeId};
+use crate::masters::Masters;
 use crate::name_node::check_cluster;
 use crate::names::Block;
-use crate::net::{Frame, Peers, lock};
+use crate::net::{Frame, Peers, lock, runtime};
 use crate::protocol::{Address, Heartbeat, Orders, ReplicaState, Request, Welcome};
 use crate::settings::Settings;
 
@@ -34,7 +36,7 @@ pub struct DataNodeOptions {
     pub url: String,
     pub rack: String,
     pub masters: Vec<String>,
-    /// The administrator's.
+    /// The masters' `worker_token`.
     pub token: String,
     /// Unset, it is 5% of the disk and at most 256 MiB.
     pub keep_free: Option<u64>,
@@ -44,14 +46,13 @@ pub struct DataNode {
     options: DataNodeOptions,
     id: NodeId,
     disk: Disk,
-    peers: Peers,
+    masters: Masters,
+    signer: Signer,
     /// The master's, once it has answered.
     settings: Mutex<Settings>,
     news: Mutex<News>,
     changed: Condvar,
     transfers: AtomicUsize,
-    /// Users' tokens that the master has accepted.
-    guests: Mutex<Vec<String>>,
     _only_user_of_dir: File,
 }
 
@@ -86,19 +87,22 @@ impl DataNode {
         Ok(Arc::new(DataNode {
             id: node_id(dir)?,
             disk,
-            peers: Peers::new(&options.token)?,
+            masters: Masters::watch(&options.masters, Peers::new(&options.token)?.into()),
+            signer: Signer::new(&options.token),
             settings: Mutex::default(),
             news: Mutex::default(),
             changed: Condvar::new(),
             transfers: AtomicUsize::new(0),
-            guests: Mutex::default(),
+
             _only_user_of_dir: claim,
             options,
         }))
     }
 
     /// Blocks until [`stop`](Self::stop), or until the master refuses this node for good.
-    pub fn run(&self) -> Result<()> {
+    pub fn run(self: &Arc<Self>) -> Result<()> {
+        let (node, mut watching) = (self.clone(), tokio::task::JoinSet::new());
+        watching.spawn_on(async move { node.report_to_each_new_leader().await }, runtime());
         thread::scope(|threads| {
             let mut scanner = None;
             let outcome = loop {
@@ -108,6 +112,7 @@ impl DataNode {
                 });
                 match served {
                     Err(Error::Unavailable(reason) | Error::Io(reason)) => tracing::debug!("{reason}"),
+                    Err(Error::NoMajority { .. }) => {}
                     Err(full @ Error::DiskFull { .. }) => tracing::warn!("the master has {full}"),
                     outcome => break outcome,
                 }
@@ -129,26 +134,53 @@ impl DataNode {
         self.tell(|news| news.stopped = true);
     }
 
+    /// How many replicas it has, and `take` of them in order after the first `skip`.
+    pub fn blocks(&self, skip: usize, take: usize) -> Result<(usize, Vec<Block>)> {
+        let mut all = self.disk.list()?;
+        all.sort();
+        Ok((all.len(), all.into_iter().skip(skip).take(take).flat_map(|id| self.disk.describe(id)).collect()))
+    }
+
+    /// The bytes that blocks may still take.
+    pub fn free(&self) -> Result<u64> {
+        self.disk.free()
+    }
+
+    async fn report_to_each_new_leader(&self) {
+        let mut term = 0;
+        loop {
+            self.masters.superseded(term).await;
+            term = self.masters.term();
+            self.tell(|news| news.report_all = true);
+        }
+    }
+
     fn join(&self) -> Result<ClusterId> {
-        let Welcome { cluster, settings } = self.peers.ask(&self.options.masters, &Request::Hello)?;
+        let Welcome { cluster, settings, .. } = self.masters.ask(&Request::Hello)?;
         let path = self.options.dir.join("CLUSTER");
         let ours = ClusterId::parse(&format::read_or_create(&path, &cluster.to_string())?);
         let ours = ours.ok_or_else(|| Error::Corrupt(format!("{} is corrupt", path.display())))?;
         check_cluster(ours, cluster)?;
         *lock(&self.settings) = settings;
-        lock(&self.guests).clear();
+
         Ok(cluster)
     }
 
     /// Sends a heartbeat whenever there is news or one is due, until one fails.
     fn beat<'a>(&'a self, cluster: ClusterId, threads: &'a Scope<'a, '_>) -> Result<()> {
         lock(&self.news).report_all = true;
-        let mut sequence: u64 = rand::random();
+        let (mut sequence, mut joined_in): (u64, u64) = (rand::random(), self.masters.term());
         loop {
             let is_quiet = |n: &News| n.touched.is_empty() && n.copied.is_empty() && !n.report_all;
             let mut news = self.wait(self.settings().heartbeat, is_quiet);
             if news.stopped {
                 return Ok(());
+            }
+            if joined_in < self.masters.term() {
+                drop(news);
+                joined_in = self.masters.term();
+                self.join()?;
+                continue;
             }
             news.beats_begun += 1;
             let is_full = std::mem::take(&mut news.report_all);
@@ -174,7 +206,8 @@ impl DataNode {
                 free: self.disk.free()?,
                 transfers: self.transfers.load(Ordering::Relaxed),
             };
-            let orders: Orders = self.peers.ask(&self.options.masters, &Request::Heartbeat(beat))?;
+            let orders: Orders = self.masters.ask(&Request::Heartbeat(beat))?;
+            let Some(orders) = orders.unless_before(self.masters.term()) else { continue };
             self.tell(|news| match orders.report_all {
                 true => news.report_all = true,
                 false => news.beats_ended = news.beats_begun,
@@ -201,7 +234,7 @@ impl DataNode {
         let settings = self.settings();
         let mut pace = Pace::new(settings.repair_bandwidth / settings.repair_streams as u64);
         let replica = self.watch(block.id, self.disk.replica(block))?;
-        let outlet = self.peers.write(block, std::slice::from_ref(to));
+        let outlet = self.masters.peers().write(&self.options.token, block, std::slice::from_ref(to));
         for piece in replica.pieces() {
             let piece = self.watch(block.id, piece)?;
             if !self.pause(pace.after(piece.len())) || !outlet.send(Frame::default().carrying(piece)) {

@@ -1,4 +1,5 @@
-//! A data node's calls. Each runs on a thread of its own, as it waits for the disk.
+//! A data node's calls. Each needs the workers' token or a permit, and runs on a thread of its own,
+//! as it waits for the disk.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -8,28 +9,33 @@ use tonic::service::Routes;
 use tonic::{Response, Status, Streaming};
 
 use super::DataNode;
+use crate::access::{Act, Allowed, same_token};
 use crate::error::{Error, Result};
-use crate::ids::NodeId;
+use crate::ids::{NodeId, wall_clock_ms};
 use crate::net::generated::data_node_server::{self, DataNodeServer};
-use crate::net::{FRAME_BYTES, Frame, Peers, bearer, block_on, lock, same_token};
-use crate::protocol::{ReadRequest, Request, VerifyRequest, Welcome, WriteHeader, Written};
+use crate::net::{FRAME_BYTES, Frame, bearer, block_on, reply};
+use crate::protocol::{ReadRequest, VerifyRequest, WriteHeader, Written};
 use crate::settings::MAX_BLOCK_BYTES;
+use tonic::service::interceptor::InterceptedService;
 
 struct Service(Arc<DataNode>);
 
 impl DataNode {
+    /// A call that may do nothing is refused before its body is read.
     pub fn routes(self: &Arc<Self>) -> Routes {
-        Routes::new(DataNodeServer::new(Service(self.clone())))
-    }
-
-    /// Only the master knows the users, so it is asked about each new token.
-    fn admit(&self, token: &str) -> Result<()> {
-        let is_guest = lock(&self.guests).iter().any(|guest| same_token(guest, token));
-        if !is_guest && !same_token(token, &self.options.token) {
-            Peers::new(token)?.ask::<Welcome>(&self.options.masters, &Request::Hello)?;
-            lock(&self.guests).push(token.to_owned());
-        }
-        Ok(())
+        let node = self.clone();
+        Routes::new(InterceptedService::new(
+            DataNodeServer::new(Service(self.clone())),
+            move |mut call: tonic::Request<()>| {
+                let pass = bearer(call.metadata())?;
+                let is_insider = same_token(pass, &node.options.token);
+                let allowed =
+                    if is_insider { Some(Allowed::Anything) } else { node.signer.verify(pass, wall_clock_ms()) };
+                call.extensions_mut()
+                    .insert(allowed.ok_or_else(|| Status::unauthenticated("no permit, or one that has run out"))?);
+                Ok(call)
+            },
+        ))
     }
 
     /// Another node may have had this one's port before it.
@@ -40,7 +46,7 @@ impl DataNode {
         Err(Error::Unavailable(format!("{} is now another data node", self.options.url)))
     }
 
-    fn receive(&self, token: &str, mut frames: Streaming<Frame>) -> Result<Written> {
+    fn receive(&self, allowed: &Allowed, mut frames: Streaming<Frame>) -> Result<Written> {
         let mut next = || {
             let lost = |status: Status| Error::Unavailable(status.message().into());
             block_on(frames.message()).map_err(lost)
@@ -50,12 +56,10 @@ impl DataNode {
         if block.len > MAX_BLOCK_BYTES {
             return Err(Error::Invalid("a block is over 1 GiB".into()));
         }
-        if !same_token(token, &self.options.token) {
-            let request = Request::MayWrite(block.id.lease);
-            Peers::new(token)?.ask::<()>(&self.options.masters, &request)?;
-        }
+        allowed.check(Act::Write(block, &pipeline))?;
         let mut replica = self.disk.create(block, self.settings().checksum_chunk)?;
-        let onward = (pipeline.len() > 1).then(|| self.peers.write(block, &pipeline[1..]));
+        let onward =
+            (pipeline.len() > 1).then(|| self.masters.peers().write(&self.options.token, block, &pipeline[1..]));
         while let Some(frame) = next()? {
             let data = frame.checked_data()?;
             if let Some(outlet) = &onward {
@@ -74,14 +78,16 @@ impl DataNode {
         Ok(written)
     }
 
-    fn read(&self, ReadRequest { block, range }: ReadRequest) -> Result<Bytes> {
+    fn read(&self, allowed: &Allowed, ReadRequest { block, range }: ReadRequest) -> Result<Bytes> {
+        allowed.check(Act::Read(block.id))?;
         if range.end.saturating_sub(range.start) > FRAME_BYTES as u64 {
             return Err(Error::Invalid("a read is over 1 MiB".into()));
         }
         self.watch(block.id, self.disk.replica(block).and_then(|replica| replica.read(range)))
     }
 
-    fn verify(&self, VerifyRequest { node, block }: VerifyRequest) -> Result<()> {
+    fn verify(&self, allowed: &Allowed, VerifyRequest { node, block }: VerifyRequest) -> Result<()> {
+        allowed.check(Act::Read(block.id))?;
         self.check_addressee(Some(node))?;
         self.watch(block.id, self.disk.replica(block).and_then(|replica| replica.verify()))
     }
@@ -92,39 +98,32 @@ impl Service {
     async fn serve<T: Send + 'static>(
         &self,
         call: tonic::Request<T>,
-        work: fn(&DataNode, &str, T) -> Result<Frame>,
+        work: fn(&DataNode, &Allowed, T) -> Result<Frame>,
     ) -> Result<Response<Frame>, Status> {
-        let (node, token) = (self.0.clone(), bearer(call.metadata())?.to_owned());
+        let (node, allowed) =
+            (self.0.clone(), call.extensions().get::<Allowed>().expect("every call has been admitted").clone());
         let outcome = tokio::task::spawn_blocking(move || {
-            node.admit(&token)?;
             node.transfers.fetch_add(1, Ordering::Relaxed);
-            let outcome = work(&node, &token, call.into_inner());
+            let outcome = work(&node, &allowed, call.into_inner());
             node.transfers.fetch_sub(1, Ordering::Relaxed);
             outcome
         });
-        match outcome.await.map_err(|error| Status::internal(error.to_string()))? {
-            Ok(frame) => Ok(Response::new(frame)),
-            Err(Error::BadToken) => Err(Status::unauthenticated("wrong token")),
-            Err(error) => Ok(Response::new(Frame::of(&Err::<(), _>(error)))),
-        }
+        let outcome = outcome.await.map_err(|error| Status::internal(error.to_string()))?;
+        Ok(Response::new(outcome.unwrap_or_else(|error| reply::<()>(Err(error)))))
     }
-}
-
-fn success(value: impl serde::Serialize) -> Frame {
-    Frame::of(&Ok::<_, Error>(value))
 }
 
 #[tonic::async_trait]
 impl data_node_server::DataNode for Service {
     async fn write(&self, call: tonic::Request<Streaming<Frame>>) -> Result<Response<Frame>, Status> {
-        self.serve(call, |node, token, frames| node.receive(token, frames).map(success)).await
+        self.serve(call, |node, allowed, frames| Ok(reply(node.receive(allowed, frames)))).await
     }
 
     async fn read(&self, call: tonic::Request<Frame>) -> Result<Response<Frame>, Status> {
-        self.serve(call, |node, _, frame| Ok(success(()).carrying(node.read(frame.message()?)?))).await
+        self.serve(call, |node, allowed, frame| Ok(reply(Ok(())).carrying(node.read(allowed, frame.message()?)?))).await
     }
 
     async fn verify(&self, call: tonic::Request<Frame>) -> Result<Response<Frame>, Status> {
-        self.serve(call, |node, _, frame| node.verify(frame.message()?).map(success)).await
+        self.serve(call, |node, allowed, frame| Ok(reply(node.verify(allowed, frame.message()?)))).await
     }
 }

@@ -4,6 +4,7 @@ use super::command::{Command, Effect, Entry, Output};
 use super::kv::{Edit, Records};
 use super::quota::Growth;
 use super::records::{Header, LeaseRecord, NodeRecord, Quota, key};
+use super::rights::{Object, check_owned, not_theirs};
 use super::tree::{children, descend, find, resolve};
 use crate::error::{Error, Result};
 use crate::ids::{LeaseId, LogIndex};
@@ -41,8 +42,11 @@ pub(super) fn apply(edit: &mut Edit<'_>, header: &mut Header, entry: &Entry) -> 
 impl Change<'_, '_> {
     fn run(&mut self) -> Result<()> {
         let command = &self.entry.command;
-        if is_administrative(command) && !self.entry.user.is_admin {
-            return Err(Error::Denied("only an administrator may do this".into()));
+        if self.entry.user.is_worker() && !matches!(command, Command::Reserve { .. }) {
+            return Err(Error::Denied("a worker's token may change no names".into()));
+        }
+        if is_administrative(command) {
+            self.entry.user.check_admin()?;
         }
         match command {
             Command::Found { .. } if self.header.cluster.is_some() => Ok(()),
@@ -60,7 +64,7 @@ impl Change<'_, '_> {
             }
             Command::Remove { paths, recursive } => self.remove_all(paths, *recursive),
             Command::SetReplication { path, replication } => {
-                self.check_owner(&resolve(self.edit, path)?.1.node.owner, path)?;
+                check_owned(self.edit, &self.entry.user, &Object::Path(path.clone()))?;
                 self.set_replication(path, *replication)
             }
             Command::SetQuota { path, quota } => {
@@ -90,6 +94,13 @@ impl Change<'_, '_> {
             Command::DropTable { name, created } => self.drop_table(name, *created),
 
             Command::Journal(change) => self.change_journal(change),
+            Command::Account(change) => self.change_account(change),
+            Command::Grant { on, to, right } => self.grant(on, to, *right),
+            Command::Revoke { on, from, right } => self.revoke(on, from, *right),
+            Command::KeepStrays(keep) => {
+                self.effects.push(Effect::KeepStrays(*keep));
+                self.edit.put(&key::keeps_strays(), keep)
+            }
 
             Command::RecordNode { node, url, rack } => {
                 let draining = self.edit.get(&key::node(*node))?.is_some_and(|old| old.draining);
@@ -107,12 +118,13 @@ impl Change<'_, '_> {
         if user.is_admin || user.name == owner {
             return Ok(());
         }
-        Err(Error::Denied(format!("{what} belongs to {owner}")))
+        Err(not_theirs(what, owner))
     }
 
-    /// Whether a file command may add, replace or remove `path`. Anyone may add to the root.
+    /// Whether a file command may add, replace or remove `path`.
     fn check_changeable(&self, path: &StorePath) -> Result<()> {
         let chain = descend(self.edit, path)?;
+        self.check_writable(path, &chain)?;
         let in_table = |link: &super::tree::Link| link.node.directory().is_some_and(|dir| dir.is_table);
         if let Some(depth) = chain.iter().position(in_table) {
             return Err(Error::TableFiles(path.prefix(depth)));
@@ -120,10 +132,7 @@ impl Change<'_, '_> {
         if chain.get(path.depth()).is_some_and(|link| link.node.usage().tables > 0) {
             return Err(Error::TableFiles(path.clone()));
         }
-        match chain.last() {
-            Some(link) if chain.len() > 1 => self.check_owner(&link.node.owner, &path.prefix(chain.len() - 1)),
-            _ => Ok(()),
-        }
+        Ok(())
     }
 
     fn publish(&mut self, Output { path, file, replace }: &Output) -> Result<()> {
@@ -155,11 +164,11 @@ impl Change<'_, '_> {
     }
 
     fn rename(&mut self, from: &StorePath, to: &StorePath, replace_file: bool) -> Result<()> {
+        self.check_changeable(from)?;
         resolve(self.edit, from)?;
         if to.below(from).is_some() {
             return Err(Error::Invalid(format!("{from} cannot be moved into itself")));
         }
-        self.check_changeable(from)?;
         self.check_changeable(to)?;
         let node = self.detach(from)?;
         if replace_file && find(self.edit, to)?.is_some_and(|old| old.file().is_some()) {
@@ -168,6 +177,7 @@ impl Change<'_, '_> {
         if to.depth() > from.depth() {
             self.check_depth(to, &node)?;
         }
+        self.move_grants(from, &Object::Path(to.clone()))?;
         self.attach(to, node)
     }
 
@@ -186,11 +196,12 @@ impl Change<'_, '_> {
         // Deepest first, as a glob may name both a directory and what it holds.
         let paths: std::collections::BTreeSet<_> = paths.iter().collect();
         for path in paths.into_iter().rev() {
-            let (_, link) = resolve(self.edit, path)?;
             self.check_changeable(path)?;
+            let (_, link) = resolve(self.edit, path)?;
             if !recursive && link.node.usage().names() > 1 {
                 return Err(Error::NotEmpty(path.clone()));
             }
+            self.drop_grants(path)?;
             self.remove(path)?;
         }
         Ok(())
@@ -200,13 +211,16 @@ impl Change<'_, '_> {
         if self.edit.get(&key::lease(lease.id))?.is_some() {
             return Err(Error::Exists(lease.target));
         }
+        self.check_target(&lease.target)?;
         self.effects.push(Effect::LeaseOpened(lease.id, lease.owner.clone()));
         self.edit.put(&key::lease(lease.id), &lease)
     }
 
     pub fn own_lease(&self, id: LeaseId) -> Result<LeaseRecord> {
         let lease = self.edit.get(&key::lease(id))?.ok_or(Error::LeaseLost)?;
-        self.check_owner(&lease.owner, &format_args!("the write to {}", lease.target))?;
+        if !self.entry.user.is_worker() {
+            self.check_owner(&lease.owner, &format_args!("the write to {}", lease.target))?;
+        }
         Ok(lease)
     }
 
@@ -247,5 +261,6 @@ fn is_administrative(command: &Command) -> bool {
             | Command::RecordNode { .. }
             | Command::SetDraining { .. }
             | Command::Journal(_)
+            | Command::KeepStrays(_)
     )
 }

@@ -5,17 +5,20 @@ use super::apply::Change;
 use super::command::{NewTable, RowChange, TableFile};
 use super::kv::Records;
 use super::records::{Table, TableKind, key};
+use super::rights::{Object, Right, check_table};
 use super::tree::find;
 use crate::error::{Error, Result};
 use crate::ids::LogIndex;
 use crate::path::StorePath;
+
+pub(super) const TABLES: &str = "tables";
 
 /// Where the stored table `name` keeps its files.
 pub fn table_directory(name: &str) -> Result<StorePath> {
     if name.is_empty() {
         return Err(Error::Invalid("a table's name cannot be empty".into()));
     }
-    StorePath::root().child("tables").join(&escape_name(&name.to_lowercase()))
+    StorePath::root().child(TABLES).join(&escape_name(&name.to_lowercase()))
 }
 
 /// Makes one path name of any text, by percent-encoding what paths, URLs or globs would read.
@@ -66,7 +69,8 @@ impl Change<'_, '_> {
 
     pub fn change_rows(&mut self, change: &RowChange) -> Result<()> {
         let conflict = || Error::Conflict(change.name.clone());
-        let table = self.own_table(&change.name)?;
+        let table = self.table(&change.name)?;
+        check_table(self.edit, &self.entry.user, &table, Right::Write)?;
         if table.created != change.created || table.kind != TableKind::Stored {
             return Err(conflict());
         }
@@ -108,6 +112,7 @@ impl Change<'_, '_> {
             let files = self.detach(&table_directory(from)?)?;
             self.attach(&directory, files)?;
         }
+        self.move_grants(&table_directory(from)?, &Object::Table(to.into()))?;
         self.save(Table { name: to.into(), ..table })
     }
 
@@ -119,11 +124,16 @@ impl Change<'_, '_> {
         if table.kind == TableKind::Stored {
             self.remove(&table_directory(name)?)?;
         }
+        self.drop_grants(&table_directory(name)?)?;
         self.edit.delete(&key::table(name))
     }
 
+    fn table(&self, name: &str) -> Result<Table> {
+        self.edit.get(&key::table(name))?.ok_or_else(|| Error::NoTable(name.into()))
+    }
+
     fn own_table(&self, name: &str) -> Result<Table> {
-        let table = self.edit.get(&key::table(name))?.ok_or_else(|| Error::NoTable(name.into()))?;
+        let table = self.table(name)?;
         self.check_owner(&table.owner, &table.name)?;
         Ok(table)
     }

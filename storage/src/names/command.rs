@@ -3,22 +3,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::accounts::{AccountChange, User};
 use super::journal::JournalChange;
 use super::records::{BlockRecord, FileData, NodeRecord, Quota, TableKind};
-use crate::ids::{BlockId, ClusterId, LeaseId, LogIndex, NodeId, RequestId};
+use super::rights::{Object, Right};
+use crate::ids::{BlockId, ClusterId, LeaseId, LogIndex, NodeId, RequestId, wall_clock_ms};
 use crate::path::StorePath;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct User {
-    pub name: String,
-    pub is_admin: bool,
-}
-
-impl User {
-    pub fn admin() -> User {
-        User { name: "admin".into(), is_admin: true }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -30,7 +20,13 @@ pub struct Entry {
     pub command: Command,
 }
 
-/// A command takes effect whole or not at all.
+impl Entry {
+    pub(crate) fn now(user: User, request: Option<RequestId>, command: Command) -> Entry {
+        Entry { at_ms: wall_clock_ms(), user, request, command }
+    }
+}
+
+/// A command takes effect whole or not at all. Masters store these, so new variants go at the end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
     /// Makes the root. Does nothing in a store that has one.
@@ -122,6 +118,20 @@ pub enum Command {
     },
 
     Journal(JournalChange),
+
+    Account(AccountChange),
+    Grant {
+        on: Object,
+        to: String,
+        right: Right,
+    },
+    Revoke {
+        on: Object,
+        from: String,
+        right: Right,
+    },
+    /// Whether blocks that no file or write accounts for are kept, as they are after a restore.
+    KeepStrays(bool),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -159,7 +169,7 @@ pub struct RowChange {
 }
 
 /// What an applied command means for the replica map.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Effect {
     Keep(BlockRecord),
     Retired(LogIndex),
@@ -171,4 +181,5 @@ pub enum Effect {
     LeaseOpened(LeaseId, String),
     LeaseEnded(LeaseId),
     Node(NodeRecord),
+    KeepStrays(bool),
 }

@@ -4,8 +4,9 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::accounts::User;
 use super::apply::{Change, apply};
-use super::command::{Command, Entry, User};
+use super::command::{Command, Entry};
 use super::kv::{Key, Records};
 use crate::error::{Error, Result};
 

@@ -1,4 +1,4 @@
-//! The name node's durable state: names, blocks, leases, quotas, tables and data nodes.
+//! The name node's durable state: names, blocks, leases, quotas, tables, users and data nodes.
 //!
 //! ```text
 //! Entry ─► apply ─► records in redb ─► Query ─► Answer
@@ -8,14 +8,17 @@
 //! It changes only by [`Names::apply`], which stores an entry and its outcome in one transaction.
 //! The records are thus always a snapshot of the whole log, and only its recent entries are kept.
 
+mod accounts;
 mod apply;
 mod catalog;
 mod command;
+mod image;
 mod journal;
 mod kv;
 mod query;
 mod quota;
 mod records;
+mod rights;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -23,10 +26,15 @@ mod tree;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use redb::{ConcurrencyMode, Database, DatabaseError, ReadableDatabase, TableError};
+use bytes::Bytes;
+use redb::{ConcurrencyMode, Database, DatabaseError, Durability, ReadableDatabase, TableError};
+use serde::{Deserialize, Serialize};
 
+pub(crate) use self::accounts::Account;
+pub use self::accounts::{AccountChange, PUBLIC, Secret, User};
 pub use self::catalog::{escape_name, table_directory};
-pub use self::command::{Command, Effect, Entry, NewTable, Output, RowChange, TableFile, User};
+pub use self::command::{Command, Effect, Entry, NewTable, Output, RowChange, TableFile};
+pub(crate) use self::image::{Image, read_image, write_page};
 pub use self::journal::{JournalChange, OUTCOME_RETENTION_MS};
 use self::kv::{Edit, RECORDS, Records, Snapshot};
 pub use self::query::{Answer, Query, Status, TableSnapshot};
@@ -35,9 +43,10 @@ pub use self::records::{
     TableKind, Usage,
 };
 use self::records::{Header, Logged, key};
+pub use self::rights::{Grant, Object, Right};
 use crate::error::{Error, Result};
-use crate::format;
-use crate::ids::{BlockId, ClusterId, LeaseId, LogIndex, wall_clock_ms};
+use crate::format::{self, Kind};
+use crate::ids::{BlockId, ClusterId, LeaseId, LogIndex};
 
 /// Far longer than a client keeps trying a command, so every repeat is recognised.
 const LOG_RETENTION_MS: u64 = 5 * 60 * 1000;
@@ -59,6 +68,7 @@ pub struct Names {
 }
 
 /// What came of a batch of entries.
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Applied {
     pub outcomes: Vec<Result<()>>,
     pub effects: Vec<Effect>,
@@ -66,15 +76,25 @@ pub struct Applied {
 }
 
 impl Names {
-    /// Opens the state in `dir`, founding a new store if there is none.
+    /// Opens the state in `dir`, which may be empty.
     pub fn open(dir: &Path, sharing: Sharing) -> Result<Names> {
-        format::claim(dir, "name node")?;
+        format::claim(dir, Kind::NameNode)?;
         let names = Names { file: Some((dir.join("names.redb"), sharing)), database: Mutex::default() };
-        if names.header()?.cluster.is_none() {
-            names.run(Command::Found { cluster: ClusterId(rand::random()) })?;
+        let opened = names.database()?.begin_read()?.open_table(RECORDS).map(drop);
+        if let Err(TableError::TableDoesNotExist(_)) = opened {
+            names.apply(&[])?;
             format::sync_dir(dir).map_err(Error::at(dir))?;
         }
         Ok(names)
+    }
+
+    /// Founds a new store, unless this is one already.
+    pub(crate) fn found(&self) -> Result<()> {
+        if self.is_founded()? { Ok(()) } else { self.run(Command::Found { cluster: ClusterId(rand::random()) }) }
+    }
+
+    pub(crate) fn is_founded(&self) -> Result<bool> {
+        Ok(self.header()?.cluster.is_some())
     }
 
     /// An empty state for simulations. Its first command must be [`Command::Found`].
@@ -85,11 +105,21 @@ impl Names {
 
     /// Applies `entries` in order and syncs once. After an error all or none of them are stored.
     pub fn apply(&self, entries: &[Entry]) -> Result<Applied> {
-        let applied = apply_batch(&*self.database()?, entries);
+        let applied = apply_batch(&*self.database()?, entries, None, Durability::Immediate);
         if applied.is_err() && self.file.is_some() {
             *self.database.lock().unwrap_or_else(PoisonError::into_inner) = None;
         }
         applied
+    }
+
+    /// The same for a master, which also stores its `position` in the replicated log. That log can
+    /// make good what a crash takes back, so it need not sync. An error ends the master.
+    pub(crate) fn follow(&self, entries: &[Entry], position: Bytes, durability: Durability) -> Result<Applied> {
+        apply_batch(&*self.database()?, entries, Some(position), durability)
+    }
+
+    pub(crate) fn position(&self) -> Result<Option<Bytes>> {
+        self.snapshot()?.get(&key::position())
     }
 
     /// Applies one command now, as the administrator.
@@ -98,12 +128,23 @@ impl Names {
     }
 
     pub(crate) fn run_as(&self, user: User, command: Command) -> Result<()> {
-        let entry = Entry { at_ms: wall_clock_ms(), user, request: None, command };
-        self.apply(&[entry])?.outcomes.into_iter().collect()
+        self.apply(&[Entry::now(user, None, command)])?.outcomes.into_iter().collect()
     }
 
-    pub fn query(&self, query: &Query) -> Result<Answer> {
-        query::answer(&self.snapshot()?, query)
+    pub fn query(&self, user: &User, query: &Query) -> Result<Answer> {
+        query::answer(&self.snapshot()?, user, query)
+    }
+
+    pub(crate) fn account(&self, name: &str) -> Result<Option<Account>> {
+        accounts::by_name(&self.snapshot()?, name)
+    }
+
+    pub(crate) fn account_with(&self, token: &str) -> Result<Option<Account>> {
+        accounts::by_token(&self.snapshot()?, token)
+    }
+
+    pub(crate) fn keeps_strays(&self) -> Result<bool> {
+        Ok(self.snapshot()?.get(&key::keeps_strays())? == Some(true))
     }
 
     pub fn cluster(&self) -> Result<ClusterId> {
@@ -123,6 +164,7 @@ impl Names {
     /// Gives the effects that bring an empty replica map up to date.
     pub fn recall(&self, mut each: impl FnMut(Effect)) -> Result<()> {
         let snapshot = self.snapshot()?;
+        each(Effect::KeepStrays(self.keeps_strays()?));
         snapshot.scan(&key::blocks(), |_, record| {
             each(Effect::Keep(record));
             true
@@ -151,10 +193,7 @@ impl Names {
     }
 
     fn header(&self) -> Result<Header> {
-        match self.database()?.begin_read()?.open_table(RECORDS) {
-            Err(TableError::TableDoesNotExist(_)) => Ok(Header::default()),
-            table => Ok(Snapshot(table?).get(&key::header())?.unwrap_or_default()),
-        }
+        Ok(self.snapshot()?.get(&key::header())?.unwrap_or_default())
     }
 
     fn snapshot(&self) -> Result<Snapshot> {
@@ -184,8 +223,14 @@ fn open_database(file: &Path, sharing: Sharing) -> Result<Database> {
     })
 }
 
-fn apply_batch(database: &Database, entries: &[Entry]) -> Result<Applied> {
-    let transaction = database.begin_write()?;
+fn apply_batch(
+    database: &Database,
+    entries: &[Entry],
+    position: Option<Bytes>,
+    durability: Durability,
+) -> Result<Applied> {
+    let mut transaction = database.begin_write()?;
+    transaction.set_durability(durability)?;
     let mut edit = Edit::new(transaction.open_table(RECORDS)?);
     let mut header = edit.get(&key::header())?.unwrap_or_default();
     let (mut outcomes, mut effects) = (Vec::new(), Vec::new());
@@ -221,6 +266,7 @@ fn apply_batch(database: &Database, entries: &[Entry]) -> Result<Applied> {
         outcomes.push(outcome);
     }
     edit.put(&key::header(), &header)?;
+    position.map_or(Ok(()), |position| edit.put(&key::position(), &position))?;
     drop(edit);
     transaction.commit()?;
     Ok(Applied { outcomes, effects, index: header.applied })

@@ -184,7 +184,8 @@ impl Usage {
 }
 
 /// A key is one letter for its kind and then big-endian numbers, so that records sort by them.
-/// A plural name is the prefix shared by all keys of the kind.
+/// A plural name is the prefix shared by all keys of the kind. The journal has J, C and D,
+/// accounts U and K, and grants G.
 pub(super) mod key {
     use super::*;
 
@@ -238,6 +239,15 @@ pub(super) mod key {
 
     pub fn node(id: NodeId) -> Key<NodeRecord> {
         nodes().and(id.0.to_be_bytes())
+    }
+
+    pub fn keeps_strays() -> Key<bool> {
+        Key::new(b'Z')
+    }
+
+    /// How far a master has followed the replicated log, in the encoding of `consensus`.
+    pub fn position() -> Key<bytes::Bytes> {
+        Key::new(b'S')
     }
 
     pub fn log() -> Key<Logged> {

@@ -44,7 +44,7 @@ fn rename(from: &str, to: &str) -> Command {
 }
 
 fn everything(names: &Names) -> Vec<Status> {
-    match names.query(&Query::List { path: StorePath::root(), levels: u32::MAX }).unwrap() {
+    match names.query(&User::admin(), &Query::List { path: StorePath::root(), levels: u32::MAX }).unwrap() {
         Answer::Listing(all) => all,
         other => panic!("{other:?}"),
     }
@@ -55,7 +55,7 @@ fn new_table(names: &Names, name: &str) -> Table {
     let files = vec![("day=1/a".into(), file(lease, 10))];
     let table = NewTable { name: name.into(), kind: TableKind::Stored, definition: Vec::new(), replaces: None, files };
     names.run(Command::CreateTable { lease: Some(lease), table }).unwrap();
-    match names.query(&Query::Table { name: name.to_uppercase() }).unwrap() {
+    match names.query(&User::admin(), &Query::Table { name: name.to_uppercase() }).unwrap() {
         Answer::Table(Some(snapshot)) => snapshot.table,
         other => panic!("{other:?}"),
     }

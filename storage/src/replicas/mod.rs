@@ -22,6 +22,8 @@ use crate::settings::Settings;
 
 pub struct ReplicaMap {
     settings: Settings,
+    /// Each leader makes a map of its own.
+    term: u64,
     random: StdRng,
     nodes: BTreeMap<NodeId, Member>,
     blocks: BTreeMap<BlockId, Tracked>,
@@ -35,6 +37,8 @@ pub struct ReplicaMap {
     purge_from: Duration,
     /// Nothing is deleted or copied until nearly every block has been reported.
     safe_mode: bool,
+    /// After a restore, a block that no file lists may be the only trace of a later one.
+    keeps_strays: bool,
     repairs: repair::Repairs,
 }
 
@@ -95,11 +99,12 @@ impl Member {
 
 impl ReplicaMap {
     /// An empty map for a log that has reached `applied`. Recall the log's effects into it.
-    pub fn new(settings: Settings, applied: LogIndex, seed: u64) -> ReplicaMap {
+    pub fn new(settings: Settings, term: u64, applied: LogIndex, seed: u64) -> ReplicaMap {
         let is_new_store = applied <= LogIndex(1);
         ReplicaMap {
             purge_from: if is_new_store { Duration::ZERO } else { settings.lease },
             settings,
+            term,
             random: StdRng::seed_from_u64(seed),
             nodes: BTreeMap::new(),
             blocks: BTreeMap::new(),
@@ -108,6 +113,7 @@ impl ReplicaMap {
             applied,
             retirements: BTreeSet::new(),
             safe_mode: true,
+            keeps_strays: false,
             repairs: repair::Repairs::default(),
         }
     }
@@ -147,6 +153,10 @@ impl ReplicaMap {
                 let garbage: Vec<BlockId> = unlisted.map(|(id, _)| *id).collect();
                 garbage.into_iter().for_each(|id| self.review(id));
             }
+            Effect::KeepStrays(keep) => {
+                self.keeps_strays = keep;
+                self.recount_nodes();
+            }
             Effect::Node(record) => {
                 let member = self.nodes.entry(record.id).or_insert_with(|| Member {
                     record: record.clone(),
@@ -160,7 +170,7 @@ impl ReplicaMap {
                     deletions: Vec::new(),
                 });
                 member.record = record;
-                self.take_census();
+                self.recount_nodes();
             }
         }
     }
@@ -214,7 +224,7 @@ impl ReplicaMap {
             Presence::Awaited | Presence::Lost => beat.is_full,
         };
         let Some(member) = self.nodes.get_mut(&id).filter(is_next) else {
-            return Orders { report_all: true, ..Orders::default() };
+            return Orders { term: self.term, report_all: true, ..Orders::default() };
         };
         (member.heard, member.sequence) = (now, beat.sequence);
         (member.free, member.transfers) = (beat.free, beat.transfers);
@@ -227,7 +237,7 @@ impl ReplicaMap {
             self.review(*block);
         }
         beat.copied.iter().for_each(|block| self.end_copy(*block, id));
-        Orders { report_all: false, delete: self.deletions(id), copy: self.copies(id) }
+        Orders { term: self.term, report_all: false, delete: self.deletions(id), copy: self.copies(id) }
     }
 
     /// Where a block can be read, best first. A corrupt replica may still have the wanted part.
@@ -273,7 +283,7 @@ impl ReplicaMap {
 
     pub fn may_write(&self, user: &User, lease: LeaseId) -> Result<()> {
         match self.leases.get(&lease) {
-            Some((owner, _)) if user.is_admin || *owner == user.name => Ok(()),
+            Some((owner, _)) if user.is_admin || user.is_worker() || *owner == user.name => Ok(()),
             Some((owner, _)) => Err(Error::Denied(format!("the write belongs to {owner}"))),
             None => Err(Error::LeaseLost),
         }
@@ -301,7 +311,7 @@ impl ReplicaMap {
         let member = self.nodes.get_mut(&id).expect("nodes stay");
         if std::mem::replace(&mut member.presence, presence) != presence {
             tracing::info!("data node {} is {presence:?}", member.record.url);
-            self.take_census();
+            self.recount_nodes();
         }
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{Member, Presence, ReplicaMap, Tracked};
 use crate::ids::{BlockId, NodeId};
 use crate::names::Block;
-use crate::protocol::Address;
+use crate::protocol::{Address, Census};
 
 /// Bounds the time that one heartbeat takes, on either side.
 const BLOCKS_PER_HEARTBEAT: usize = 1024;
@@ -48,7 +48,7 @@ impl Repairs {
 }
 
 impl ReplicaMap {
-    pub(super) fn take_census(&mut self) {
+    pub(super) fn recount_nodes(&mut self) {
         let members = || self.nodes.values().filter(|member| !member.record.draining);
         self.repairs.nodes = members().filter(|member| member.presence != Presence::Lost).count();
         let racks = members().filter(|member| member.takes_blocks()).map(|m| &m.record.rack);
@@ -76,7 +76,7 @@ impl ReplicaMap {
         let Some(tracked) = self.blocks.get(&id) else { return };
         let replication = match tracked.replication {
             None if tracked.replicas.is_empty() => return drop(self.blocks.remove(&id)),
-            None if !self.leases.contains_key(&id.lease) => return self.keep_only(id, &[]),
+            None if !self.leases.contains_key(&id.lease) && !self.keeps_strays => return self.keep_only(id, &[]),
             None | Some(0) => return,
             Some(replication) => usize::from(replication),
         };
@@ -94,6 +94,25 @@ impl ReplicaMap {
             }
             self.keep_only(id, &holders);
         }
+    }
+
+    /// Looks at every block.
+    pub fn census(&self) -> Census {
+        let (mut census, mut strays) = (Census { safe_mode: self.safe_mode, ..Census::default() }, 0);
+        for (id, tracked) in &self.blocks {
+            let Some(replication @ 1..) = tracked.replication else {
+                let is_stray = tracked.replication.is_none() && !self.leases.contains_key(&id.lease);
+                strays += u64::from(is_stray && !tracked.replicas.is_empty());
+                continue;
+            };
+            let is_live = |replica: &&super::Replica| self.nodes[&replica.node].presence == Presence::Live;
+            let sound = tracked.replicas.iter().filter(is_live).filter(|replica| replica.is_sound()).count();
+            census.blocks += 1;
+            census.missing += u64::from(sound == 0);
+            census.under_replicated += u64::from((1..self.needed(replication.into())).contains(&sound));
+            census.corrupt += u64::from(tracked.replicas.iter().any(|replica| replica.corrupt));
+        }
+        Census { strays: self.keeps_strays.then_some(strays), ..census }
     }
 
     /// The nodes whose replicas count.

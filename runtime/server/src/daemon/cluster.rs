@@ -1,8 +1,8 @@
-//! `cluster up`: a master and workers as real processes on this machine. Their configurations are
+//! `cluster up`: masters and workers as real processes on this machine. Their configurations are
 //! left in the directory, so that one which has died can be started again by hand.
 
 use std::num::NonZeroUsize;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -16,11 +16,29 @@ use tokio::task::JoinSet;
 
 use super::config::{ClusterConfig, MasterConfig, WorkerConfig, any_loopback_port};
 use super::local::{Home, Local, write_private};
-use super::{Lifetime, failed_to, machine, run, stop_request};
+use super::{Lifetime, blocking, failed_to, machine, run, stop_request};
 
 /// After this, a child that has been told to stop is killed.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+/// More would only make each write slower.
+pub const MAX_MASTERS: usize = 7;
 const READY_POLL: Duration = Duration::from_millis(10);
+
+/// The workers are dealt out among the racks.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    /// The least: a directory that has had more comes back with all of them.
+    pub masters: usize,
+    pub workers: usize,
+    pub racks: usize,
+}
+
+struct Master {
+    file: PathBuf,
+    config: MasterConfig,
+    pid: Option<u32>,
+    url: String,
+}
 
 #[derive(Default)]
 struct Children {
@@ -30,8 +48,8 @@ struct Children {
     exits: JoinSet<String>,
 }
 
-/// The workers are dealt out among the racks, and share the machine unless `local` says what each gets.
-pub fn cluster_up(local: &Local, workers: usize, racks: usize) -> Result<()> {
+/// The workers share the machine unless `local` says what each gets.
+pub fn cluster_up(local: &Local, shape: Shape) -> Result<()> {
     let (home, config) = local.claim()?;
     run(async {
         let stopped = stop_request(Lifetime::Independent)?;
@@ -39,7 +57,7 @@ pub fn cluster_up(local: &Local, workers: usize, racks: usize) -> Result<()> {
         let outcome = tokio::select! {
             biased;
             () = stopped => Ok(()),
-            failed = children.supervise(local, &home, config, (workers, racks)) => failed,
+            failed = children.supervise(local, &home, config, shape) => failed,
         };
         home.withdraw();
         children.stop().await;
@@ -49,61 +67,105 @@ pub fn cluster_up(local: &Local, workers: usize, racks: usize) -> Result<()> {
 
 impl Children {
     /// Returns only if the cluster cannot be started.
-    async fn supervise(
-        &mut self,
-        local: &Local,
-        home: &Home,
-        config: ClusterConfig,
-        (workers, racks): (usize, usize),
-    ) -> Result<()> {
-        let (file, machine) = (home.dir.join("master-1.toml"), machine()?);
-        let mut master = MasterConfig {
-            dir: "master-1".into(),
-            listen: config.listen.unwrap_or_else(any_loopback_port),
-            token: home.token.clone(),
-            users: config.users,
-            allow_paths: home.allow_paths.clone(),
-            store: config.store,
-            tracker: config.tracker,
-            scheduler: config.scheduler,
-        };
-        let (master_pid, url) = self.start("master", &file, &master).await?;
-        // Started again by hand, it must be where its workers look for it.
-        master.listen = url.trim_start_matches("grpc://").parse().unwrap_or(master.listen);
-        write_config(&file, &master)?;
+    async fn supervise(&mut self, local: &Local, home: &Home, config: ClusterConfig, shape: Shape) -> Result<()> {
+        let (keep_free, first, machine) = (config.keep_free, local.master(home, config)?, machine()?);
+        first.ports().check()?;
+        first.tls.iter().flat_map(|tls| &tls.ca).for_each(|ca| mapfold_storage::tls::trust(ca));
+        let mut masters = self.start_masters(home, &first, shape.masters).await?;
+        let master_urls: Vec<String> = masters.iter().map(|master| master.url.clone()).collect();
 
         let (mut described, mut urls) = (Vec::new(), Vec::new());
-        for index in 0..workers {
+        for index in 0..shape.workers {
             let name = format!("worker-{}", index + 1);
             let worker = WorkerConfig {
                 dir: name.clone().into(),
-                masters: vec![url.clone()],
-                token: master.token.clone(),
+                masters: master_urls.clone(),
+                token: first.worker_token.clone(),
                 listen: any_loopback_port(),
                 url: None,
-                rack: format!("r{}", index % racks + 1),
-                keep_free: config.keep_free,
-                memory: Some(ByteSize(local.memory.unwrap_or(machine.memory / workers as u64))),
-                slots: NonZeroUsize::new(local.slots.unwrap_or(machine.slots / workers).max(1)),
-                allow_paths: home.allow_paths.clone(),
+                web: any_loopback_port(),
+                tls: first.tls.clone(),
+                allow_plaintext: false,
+                rack: format!("r{}", index % shape.racks + 1),
+                keep_free,
+                memory: Some(ByteSize(local.memory.unwrap_or(machine.memory / shape.workers as u64))),
+                slots: NonZeroUsize::new(local.slots.unwrap_or(machine.slots / shape.workers).max(1)),
+                allow_paths: first.allow_paths.clone(),
             };
             let (pid, url) = self.start("worker", &home.dir.join(format!("{name}.toml")), &worker).await?;
             described.push(json!({"pid": pid, "rack": worker.rack, "dir": home.dir.join(name).to_string_lossy()}));
             urls.push(url);
         }
-        self.await_data_nodes(&url, &master.token, &urls).await?;
-        home.publish(&url, master_pid, &described)?;
+        let has_all = move |store: &Store| {
+            let nodes = store.nodes()?;
+            Ok(urls.iter().all(|url| nodes.iter().any(|node| node.is_live && node.address.url == *url)).then_some(()))
+        };
+        self.until(&master_urls, &first.token, has_all).await?;
+        let url = master_urls[0].clone();
+        let pages = move |store: &Store| {
+            let all = store.masters()?;
+            Ok(all.iter().find(|master| master.url == url).or(all.first()).and_then(|master| master.web.clone()))
+        };
+        let web = self.until(&master_urls, &first.token, pages).await?;
+        home.publish(
+            &first.token,
+            &web,
+            &Vec::from_iter(masters.iter().map(|master| master.pid).zip(master_urls)),
+            &described,
+        )?;
 
         let report_exits = async {
             while let Some(exit) = self.exits.join_next().await {
                 tracing::warn!("{}", exit.unwrap_or_default());
             }
         };
-        let pass_on = |config: ClusterConfig| {
-            (master.tracker, master.scheduler) = (config.tracker, config.scheduler);
-            write_config(&file, &master)
+        let pass_on = |new: MasterConfig| {
+            masters.iter_mut().try_for_each(|master| {
+                master.config.take_changeable(new.clone());
+                write_config(&master.file, &master.config)
+            })
         };
-        match tokio::join!(report_exits, local.follow(pass_on)).1 {}
+        match tokio::join!(report_exits, local.follow(home, pass_on)).1 {}
+    }
+
+    /// Each is told of those before it. Those with data come first, so that no empty one founds a second store.
+    async fn start_masters(&mut self, home: &Home, first: &MasterConfig, at_least: usize) -> Result<Vec<Master>> {
+        let has_data = |number: &usize| home.dir.join(format!("master-{number}")).exists();
+        let (old, new): (Vec<_>, Vec<_>) =
+            (1..=MAX_MASTERS).filter(|n| *n <= at_least || has_data(n)).partition(has_data);
+        let mut masters: Vec<Master> = Vec::new();
+        for number in old.iter().chain(&new) {
+            let (name, mut urls) =
+                (format!("master-{number}"), Vec::from_iter(masters.iter().map(|master| master.url.clone())));
+            let file = home.dir.join(format!("{name}.toml"));
+            let mut config = MasterConfig { dir: name.into(), join: urls.clone(), ..first.clone() };
+            if *number > 1 {
+                (config.listen, config.url, config.web) = (any_loopback_port(), None, any_loopback_port());
+            }
+            let (pid, url) = self.start("master", &file, &config).await?;
+            // Started again by hand, it must be where its workers look for it.
+            config.listen = url
+                .rsplit('/')
+                .next()
+                .and_then(|place| place.parse().ok())
+                .filter(|_| config.url.is_none())
+                .unwrap_or(config.listen);
+            masters.push(Master { file, config, pid, url: url.clone() });
+            if new.contains(number) {
+                urls.push(url.clone());
+                let has_vote = move |store: &Store| {
+                    Ok(store.masters()?.iter().any(|master| master.url == url && master.is_voter).then_some(()))
+                };
+                self.until(&urls, &first.token, has_vote).await?;
+            }
+        }
+        let urls: Vec<String> = masters.iter().map(|master| master.url.clone()).collect();
+        for Master { file, config, url, .. } in &mut masters {
+            config.join = urls.iter().filter(|other| *other != url).cloned().collect();
+            write_config(file, config)?;
+        }
+        masters.sort_by(|a, b| a.file.cmp(&b.file));
+        Ok(masters)
     }
 
     /// Gives the child's process id and URL.
@@ -131,13 +193,19 @@ impl Children {
         }
     }
 
-    async fn await_data_nodes(&mut self, master: &str, token: &str, urls: &[String]) -> Result<()> {
+    /// Asks until `look` finds something. Fails if a child ends meanwhile.
+    async fn until<T: Send + 'static>(
+        &mut self,
+        masters: &[String],
+        token: &str,
+        look: impl Fn(&Store) -> Result<Option<T>> + Clone + Send + 'static,
+    ) -> Result<T> {
         loop {
-            let (masters, token) = ([master.to_owned()], token.to_owned());
-            let nodes = tokio::task::spawn_blocking(move || Store::connect(&masters, &token, None)?.nodes());
-            let nodes = nodes.await.map_err(|panic| Error::Io(panic.to_string()))??;
-            if urls.iter().all(|url| nodes.iter().any(|node| node.is_live && node.address.url == *url)) {
-                return Ok(());
+            let (masters, token, look) = (masters.to_vec(), token.to_owned(), look.clone());
+            match blocking(move || look(&Store::connect(&masters, &token, None)?)).await {
+                Ok(Some(found)) => return Ok(found),
+                Ok(None) | Err(Error::NoMajority { .. }) => {}
+                Err(error) => return Err(error),
             }
             if let Ok(exit) = tokio::time::timeout(READY_POLL, self.exits.join_next()).await {
                 return Err(Error::Io(exit.and_then(Result::ok).unwrap_or_default()));

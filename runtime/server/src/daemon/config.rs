@@ -1,9 +1,9 @@
 //! The daemons' TOML files. Each is checked as it is read, and unknown keys are refused.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroUsize;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -13,23 +13,46 @@ use mapfold_tracker::{SchedulerConfig, Settings as TrackerSettings};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::listen::Wanted;
+use crate::{Engine, Permits};
+
 /// Too long to guess.
 const MIN_TOKEN_LETTERS: usize = 16;
 const RELOAD_INTERVAL: Duration = Duration::from_millis(250);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TlsConfig {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    /// Whose signature other nodes' certificates must have, if not one that the system believes.
+    pub ca: Option<PathBuf>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct MasterConfig {
     pub dir: PathBuf,
     pub listen: SocketAddr,
-    /// The administrator's, which workers use too.
-    pub token: String,
-    /// Each user's token, by name.
+    /// Where others reach it, if not at `listen`.
+    pub url: Option<String>,
+    #[serde(default = "any_loopback_port")]
+    pub web: SocketAddr,
+    pub tls: Option<TlsConfig>,
     #[serde(default)]
-    pub users: BTreeMap<String, String>,
+    pub allow_plaintext: bool,
+    /// Other masters.
+    #[serde(default)]
+    pub join: Vec<String>,
+    /// The administrator's.
+    pub token: String,
+    pub worker_token: String,
     /// The local folders that clients' SQL may read and write.
     #[serde(default)]
     pub allow_paths: Vec<PathBuf>,
+    #[serde(default)]
+    pub allow_urls: Vec<String>,
+    pub program_user: Option<String>,
     #[serde(default)]
     pub store: Settings,
     #[serde(default)]
@@ -43,11 +66,17 @@ pub struct MasterConfig {
 pub struct WorkerConfig {
     pub dir: PathBuf,
     pub masters: Vec<String>,
+    /// The masters' `worker_token`.
     pub token: String,
     #[serde(default = "any_loopback_port")]
     pub listen: SocketAddr,
     /// Where others reach it, if not at `listen`.
     pub url: Option<String>,
+    #[serde(default = "any_loopback_port")]
+    pub web: SocketAddr,
+    pub tls: Option<TlsConfig>,
+    #[serde(default)]
+    pub allow_plaintext: bool,
     #[serde(default = "first_rack")]
     pub rack: String,
     #[serde(serialize_with = "exactly")]
@@ -65,10 +94,15 @@ pub struct WorkerConfig {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClusterConfig {
-    /// The master's.
+    /// These three are the first master's.
     pub listen: Option<SocketAddr>,
+    pub url: Option<String>,
+    pub web: Option<SocketAddr>,
+    pub tls: Option<TlsConfig>,
+    pub allow_plaintext: bool,
+    pub allow_urls: Vec<String>,
+    pub program_user: Option<String>,
     pub keep_free: Option<ByteSize>,
-    pub users: BTreeMap<String, String>,
     pub store: Settings,
     pub tracker: TrackerSettings,
     pub scheduler: SchedulerConfig,
@@ -89,56 +123,100 @@ fn first_rack() -> String {
 
 impl MasterConfig {
     pub fn load(file: &Path) -> Result<MasterConfig> {
-        load(file, |config: &mut MasterConfig| {
-            anchor(file, config.allow_paths.iter_mut().chain([&mut config.dir]));
-            check_tokens(config.users.values().chain([&config.token]))?;
-            check_master(&config.users, &config.store, &config.tracker, &config.scheduler)
-        })
+        let config = load(file, |config: &mut MasterConfig| {
+            anchor(file, &mut config.tls, config.allow_paths.iter_mut().chain([&mut config.dir]));
+            check_node(&config.ports(), &config.join)?;
+            [&config.token, &config.worker_token].into_iter().try_for_each(|token| check_token(token))?;
+            if config.token == config.worker_token {
+                return Err(Error::Invalid("token and worker_token must differ".into()));
+            }
+            check_master(&config.allow_urls, &config.store, &config.tracker, &config.scheduler)
+        })?;
+        check_private(file).map(|()| config)
+    }
+
+    pub fn ports(&self) -> Wanted<'_> {
+        let MasterConfig { listen, web, allow_plaintext, .. } = *self;
+        Wanted { listen, url: self.url.as_deref(), web, tls: self.tls.as_ref(), allow_plaintext }
+    }
+
+    /// Takes from `new` what may change while a master runs.
+    pub fn take_changeable(&mut self, new: MasterConfig) {
+        (self.tracker, self.scheduler) = (new.tracker, new.scheduler);
+        (self.allow_urls, self.program_user) = (new.allow_urls, new.program_user);
+    }
+
+    pub fn apply(&self, engine: &Engine) -> Result<()> {
+        engine.configure(self.tracker.clone(), self.scheduler.clone());
+        engine.permits().set(&self.allow_urls, self.program_user.as_deref()).map_err(Error::Invalid)
     }
 }
 
 impl WorkerConfig {
     pub fn load(file: &Path) -> Result<WorkerConfig> {
-        load(file, |config: &mut WorkerConfig| {
-            anchor(file, config.allow_paths.iter_mut().chain([&mut config.dir]));
-            if config.listen.ip().is_unspecified() && config.url.is_none() {
-                let rule = format!("with listen = \"{}\", url must say where others reach this worker", config.listen);
-                return Err(Error::Invalid(rule));
+        let config = load(file, |config: &mut WorkerConfig| {
+            anchor(file, &mut config.tls, config.allow_paths.iter_mut().chain([&mut config.dir]));
+            check_node(&config.ports(), &config.masters)?;
+            if config.masters.is_empty() {
+                Err(Error::Invalid("masters is empty".into()))
+            } else {
+                check_token(&config.token)
             }
-            match config.masters.iter().chain(&config.url).find(|url| !url.starts_with("grpc://")) {
-                Some(url) => Err(Error::Invalid(format!("{url} is not a URL like grpc://HOST:PORT"))),
-                None if config.masters.is_empty() => Err(Error::Invalid("masters is empty".into())),
-                None => check_tokens([&config.token]),
-            }
-        })
+        })?;
+        check_private(file).map(|()| config)
+    }
+
+    pub(super) fn ports(&self) -> Wanted<'_> {
+        let WorkerConfig { listen, web, allow_plaintext, .. } = *self;
+        Wanted { listen, url: self.url.as_deref(), web, tls: self.tls.as_ref(), allow_plaintext }
     }
 }
 
 impl ClusterConfig {
     pub fn load(file: &Path) -> Result<ClusterConfig> {
         load(file, |config: &mut ClusterConfig| {
-            check_tokens(config.users.values())?;
-            check_master(&config.users, &config.store, &config.tracker, &config.scheduler)
+            anchor(&std::path::absolute(file).map_err(Error::at(file))?, &mut config.tls, []);
+            check_master(&config.allow_urls, &config.store, &config.tracker, &config.scheduler)
         })
     }
 }
 
 /// A relative path starts at the file's folder.
-fn anchor<'a>(file: &Path, paths: impl Iterator<Item = &'a mut PathBuf>) {
-    paths.for_each(|path| *path = file.with_file_name("").join(&path));
+fn anchor<'a>(file: &Path, tls: &'a mut Option<TlsConfig>, paths: impl IntoIterator<Item = &'a mut PathBuf>) {
+    let of_tls = tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key].into_iter().chain(&mut tls.ca));
+    paths.into_iter().chain(of_tls).for_each(|path| *path = file.with_file_name("").join(&path));
+}
+
+fn check_node(ports: &Wanted<'_>, masters: &[String]) -> Result<()> {
+    ports.check()?;
+    if ports.listen.ip().is_unspecified() && ports.url.is_none() {
+        return Err(Error::Invalid(format!("with listen = \"{}\", url must say where others reach it", ports.listen)));
+    }
+    match masters.iter().find(|url| !url.starts_with("grpc://") && !url.starts_with("grpc+tls://")) {
+        Some(url) => Err(Error::Invalid(format!("{url} is not a URL like grpc://HOST:PORT or grpc+tls://HOST:PORT"))),
+        None => Ok(()),
+    }
 }
 
 fn check_master(
-    users: &BTreeMap<String, String>,
+    allow_urls: &[String],
     store: &Settings,
     tracker: &TrackerSettings,
     scheduler: &SchedulerConfig,
 ) -> Result<()> {
-    if users.contains_key("admin") {
-        return Err(Error::Invalid("the user name admin is taken by the administrator".into()));
-    }
-    tracker.check().and(scheduler.check()).map_err(Error::Invalid)?;
+    Permits::check(allow_urls).and(tracker.check()).and(scheduler.check()).map_err(Error::Invalid)?;
     store.check()
+}
+
+/// For a file with a secret. Users' programs may run on the same machine.
+pub(super) fn check_private(file: &Path) -> Result<()> {
+    match std::fs::metadata(file).map_err(Error::at(file))?.permissions().mode() & 0o006 {
+        0 => Ok(()),
+        _ => Err(Error::Invalid(format!(
+            "{0} holds a secret and is open to every user\nhint: chmod o-rw {0}",
+            file.display()
+        ))),
+    }
 }
 
 /// Gives `apply` what `load` makes of the file, at first and after each change. A file that has
@@ -154,7 +232,9 @@ pub(super) async fn follow<T>(
         if known.as_ref() != Some(&text) {
             match (load(file).and_then(&mut apply), known.replace(text)) {
                 (Err(error), _) => tracing::warn!("the settings stay as they were: {error}"),
-                (Ok(()), Some(_)) => tracing::info!("[tracker] and [scheduler] are now as {} has them", file.display()),
+                (Ok(()), Some(_)) => {
+                    tracing::info!("the settings that need no restart are now as {} has them", file.display())
+                }
                 (Ok(()), None) => {}
             }
         }
@@ -173,16 +253,9 @@ fn load<T: DeserializeOwned>(file: &Path, check: impl FnOnce(&mut T) -> Result<(
     Ok(config)
 }
 
-pub(super) fn check_tokens<'a>(tokens: impl IntoIterator<Item = &'a String>) -> Result<()> {
-    let mut seen = BTreeSet::new();
-    for token in tokens {
-        if token.len() < MIN_TOKEN_LETTERS || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            let rule = format!("a token must be at least {MIN_TOKEN_LETTERS} ASCII characters, without spaces");
-            return Err(Error::Invalid(rule));
-        }
-        if !seen.insert(token) {
-            return Err(Error::Invalid("two users have the same token".into()));
-        }
+pub(super) fn check_token(token: &str) -> Result<()> {
+    if token.len() >= MIN_TOKEN_LETTERS && token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Ok(());
     }
-    Ok(())
+    Err(Error::Invalid(format!("a token must be at least {MIN_TOKEN_LETTERS} ASCII characters, without spaces")))
 }

@@ -4,34 +4,31 @@ use std::convert::Infallible;
 use std::fs::{self, File};
 use std::io::Write;
 use std::net::SocketAddr;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use mapfold_files::LocalFileSystem;
-use mapfold_storage::{Error, Result, Settings, Tokens, fresh_token};
+use mapfold_storage::{Authenticator, Error, Result, Settings, account_routes, fresh_token};
 use serde_json::{Value, json};
 
-use super::config::{self, ClusterConfig, any_loopback_port};
-use super::{Lifetime, engine_failed, listen, machine, run, stop_request};
+use super::config::{self, ClusterConfig, MasterConfig, any_loopback_port};
+use super::{Lifetime, engine_failed, machine, make_private, run, stop_request};
 use crate::{Engine, EngineConfig, flight};
 
 /// A server on this machine, as the command line describes it.
 pub struct Local {
     pub dir: PathBuf,
     pub allow_paths: Vec<PathBuf>,
+    pub allow_urls: Vec<String>,
     pub listen: Option<SocketAddr>,
     pub config: Option<PathBuf>,
     pub memory: Option<u64>,
     pub slots: Option<usize>,
 }
 
-/// A directory that this process alone serves from. Its paths are absolute.
+/// A directory that this process alone serves from. Its path is absolute.
 pub(super) struct Home {
     pub dir: PathBuf,
-    /// The same on each start.
-    pub token: String,
-    pub allow_paths: Vec<PathBuf>,
     _claim: File,
 }
 
@@ -40,25 +37,24 @@ pub fn serve(local: &Local) -> Result<()> {
     if config.store != Settings::default() || config.keep_free.is_some() {
         return Err(Error::Invalid("[store] and keep_free are settings of a cluster, not of `serve`".into()));
     }
-    let machine = machine()?;
+    let (machine, config) = (machine()?, local.master(&home, config)?);
+    let ports = config.ports().open()?;
     let (memory, slots) = (local.memory.unwrap_or(machine.memory), local.slots.unwrap_or(machine.slots));
-    let confined = Arc::new(LocalFileSystem::within(home.allow_paths.clone()));
+    let confined = Arc::new(LocalFileSystem::within(config.allow_paths.clone()));
     let engine = Engine::start_within(EngineConfig { memory, slots, data_dir: home.dir.clone(), ..machine }, confined);
     let engine = engine.map_err(engine_failed)?;
-    engine.configure(config.tracker, config.scheduler);
-    let tokens = Tokens { admin: home.token.clone(), users: config.users };
+    config.apply(&engine)?;
+    engine.coordinator().set_url(&ports.url);
+    let store = engine.storage().store()?;
+    let auth = Authenticator::new(&config.token, None, &store);
+
     let outcome = run(async {
         let stopped = stop_request(Lifetime::Independent)?;
-        let (listener, url) = listen(config.listen.unwrap_or_else(any_loopback_port)).await?;
-        engine.coordinator().set_url(&url);
-        home.publish(&url, Some(std::process::id()), &[])?;
-        let reconfigure = |config: ClusterConfig| {
-            engine.configure(config.tracker, config.scheduler);
-            Ok(())
-        };
+        let routes = flight::add_routes(account_routes(store, auth.clone()), engine.clone(), auth);
+        home.publish(&config.token, &ports.web_url, &[(Some(std::process::id()), ports.url.clone())], &[])?;
         tokio::select! {
-            failed = mapfold_storage::serve(listener, flight::add_routes(Default::default(), engine.clone(), tokens)) => failed,
-            never = local.follow(reconfigure) => match never {},
+            failed = ports.serve(routes, axum::Router::new()) => failed,
+            never = local.follow(&home, |config| config.apply(&engine)) => match never {},
             () = stopped => Ok(()),
         }
     });
@@ -68,39 +64,63 @@ pub fn serve(local: &Local) -> Result<()> {
 
 impl Local {
     pub(super) fn claim(&self) -> Result<(Home, ClusterConfig)> {
-        let mut config = self.config.as_deref().map(ClusterConfig::load).transpose()?.unwrap_or_default();
-        config.listen = self.listen.or(config.listen);
-        let real = |folder: &PathBuf| folder.canonicalize().map_err(Error::at(folder));
-        let allow_paths = self.allow_paths.iter().map(real).collect::<Result<_>>()?;
+        let config = self.config.as_deref().map(ClusterConfig::load).transpose()?.unwrap_or_default();
         let dir = std::path::absolute(&self.dir).map_err(Error::at(&self.dir))?;
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir).map_err(Error::at(&dir))?;
+        make_private(&dir)?;
         let claim = File::open(&dir).map_err(Error::at(&dir))?;
         claim.try_lock().map_err(|_| Error::Io(format!("a server is already running in {}", dir.display())))?;
 
-        let earlier = fs::read_to_string(dir.join("token")).ok().map(|text| text.trim().to_owned());
-        let token = earlier.filter(|token| config::check_tokens([token]).is_ok()).unwrap_or_else(fresh_token);
-        write_private(&dir.join("token"), &token)?;
-        let home = Home { dir, token, allow_paths, _claim: claim };
+        let home = Home { dir, _claim: claim };
         home.withdraw();
         Ok((home, config))
     }
 
-    pub(super) async fn follow(&self, apply: impl FnMut(ClusterConfig) -> Result<()>) -> Infallible {
+    /// The server, or a cluster's first master, as the file and the command line describe it together.
+    pub(super) fn master(&self, home: &Home, config: ClusterConfig) -> Result<MasterConfig> {
+        let real = |folder: &PathBuf| folder.canonicalize().map_err(Error::at(folder));
+        Ok(MasterConfig {
+            dir: PathBuf::new(),
+            listen: self.listen.or(config.listen).unwrap_or_else(any_loopback_port),
+            url: config.url,
+            web: config.web.unwrap_or_else(any_loopback_port),
+            tls: config.tls,
+            allow_plaintext: config.allow_plaintext,
+            join: Vec::new(),
+            token: home.token("token")?,
+            worker_token: home.token("worker-token")?,
+            allow_paths: self.allow_paths.iter().map(real).collect::<Result<_>>()?,
+            allow_urls: [config.allow_urls, self.allow_urls.clone()].concat(),
+            program_user: config.program_user,
+            store: config.store,
+            tracker: config.tracker,
+            scheduler: config.scheduler,
+        })
+    }
+
+    pub(super) async fn follow(&self, home: &Home, mut apply: impl FnMut(MasterConfig) -> Result<()>) -> Infallible {
         match &self.config {
-            Some(file) => config::follow(file, ClusterConfig::load, apply).await,
+            Some(file) => config::follow(file, ClusterConfig::load, |new| apply(self.master(home, new)?)).await,
             None => std::future::pending().await,
         }
     }
 }
 
 impl Home {
-    /// Says that the server is ready.
-    pub fn publish(&self, url: &str, master_pid: Option<u32>, workers: &[Value]) -> Result<()> {
-        let (file, masters) = (self.dir.join("endpoint.json"), [json!({"pid": master_pid, "url": url})]);
-        write_private(
-            &file,
-            &format!("{:#}\n", json!({"url": url, "token": self.token, "masters": masters, "workers": workers})),
-        )?;
+    /// The same on each start.
+    fn token(&self, name: &str) -> Result<String> {
+        let earlier = fs::read_to_string(self.dir.join(name)).ok().map(|text| text.trim().to_owned());
+        match earlier.filter(|token| config::check_token(token).is_ok()) {
+            Some(token) => Ok(token),
+            None => Ok(fresh_token()).and_then(|token| write_private(&self.dir.join(name), &token).map(|()| token)),
+        }
+    }
+
+    /// Says that the server is ready. Each master comes as its process id and URL.
+    pub fn publish(&self, token: &str, web: &str, masters: &[(Option<u32>, String)], workers: &[Value]) -> Result<()> {
+        let (file, url) = (self.dir.join("endpoint.json"), &masters[0].1);
+        let masters: Vec<Value> = masters.iter().map(|(pid, url)| json!({"pid": pid, "url": url})).collect();
+        let endpoint = json!({"url": url, "token": token, "web": web, "masters": masters, "workers": workers});
+        write_private(&file, &format!("{endpoint:#}\n"))?;
         tracing::info!("ready at {url}; the token is in {}", file.display());
         Ok(())
     }

@@ -3,32 +3,31 @@
 
 mod cluster;
 mod config;
+mod door;
+mod listen;
 mod local;
+mod master;
+mod worker;
 
-use std::convert::Infallible;
+use std::fs;
 use std::io::{self, Write};
-use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
-use mapfold_files::LocalFileSystem;
-use mapfold_storage::{DataNode, DataNodeOptions, Error, NameNode, Result, Tokens};
-use tokio::net::TcpListener;
+use mapfold_storage::{Error, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-pub use self::cluster::cluster_up;
-use self::config::MasterConfig;
+pub use self::cluster::{MAX_MASTERS, Shape, cluster_up};
 pub use self::config::WorkerConfig;
 pub use self::local::{Local, serve};
-use crate::cluster::{TaskTracker, TaskTrackerOptions, tracker_service};
-use crate::tables::Storage;
-use crate::{Engine, EngineConfig, flight};
+pub use self::master::{master, restore};
+pub use self::worker::worker;
+use crate::EngineConfig;
 
 /// How long calls under way get to end. Nothing acknowledged depends on them.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
-const DRAINING_INTERVAL: Duration = Duration::from_millis(250);
 
 /// What ends a daemon, besides SIGINT and SIGTERM.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,85 +35,6 @@ pub enum Lifetime {
     Independent,
     /// The end of its standard input, which also comes when its parent is killed.
     UntilStdinCloses,
-}
-
-pub fn master(file: &Path, lifetime: Lifetime) -> Result<()> {
-    let config = MasterConfig::load(file)?;
-    let name_node = NameNode::open(&config.dir.join("names"), config.store)?;
-    let tokens = Tokens { admin: config.token, users: config.users };
-    run(async {
-        let stopped = stop_request(lifetime)?;
-        // By custom this asks for a reload. The file is watched anyway, so it need only do no harm.
-        let _hangups = signal(SignalKind::hangup()).map_err(failed_to("catch SIGHUP"))?;
-        let (listener, url) = listen(config.listen).await?;
-        let store = name_node.client(&url, &tokens.admin)?;
-        let storage = Storage::on(store, Arc::new(LocalFileSystem::within(config.allow_paths)));
-        let engine = Engine::master(storage, machine()?.scatter).map_err(engine_failed)?;
-        engine.configure(config.tracker, config.scheduler);
-        engine.coordinator().set_url(&url);
-        let routes = name_node.routes(tokens.clone()).add_service(tracker_service(&engine, tokens.clone())?);
-        let routes = flight::add_routes(routes, engine.clone(), tokens);
-        announce(&url);
-        let reconfigure = |config: MasterConfig| {
-            engine.configure(config.tracker, config.scheduler);
-            Ok(())
-        };
-        tokio::select! {
-            failed = mapfold_storage::serve(listener, routes) => failed,
-            never = config::follow(file, MasterConfig::load, reconfigure) => match never {},
-            never = follow_draining(&name_node, &engine) => match never {},
-            () = stopped => Ok(()),
-        }
-    })
-}
-
-/// A worker whose data node is draining gets no new tasks.
-async fn follow_draining(name_node: &NameNode, engine: &Engine) -> Infallible {
-    loop {
-        let nodes = tokio::task::block_in_place(|| name_node.nodes()).into_iter();
-        engine.set_draining(nodes.filter(|node| node.draining && node.is_live).map(|node| node.address.url).collect());
-        tokio::time::sleep(DRAINING_INTERVAL).await;
-    }
-}
-
-pub fn worker(config: WorkerConfig, lifetime: Lifetime) -> Result<()> {
-    let machine = machine()?;
-    run(async {
-        let stopped = stop_request(lifetime)?;
-        let (listener, url) = listen(config.listen).await?;
-        let (url, data_dir) = (config.url.unwrap_or(url), config.dir.join("data"));
-        // It comes first, as it finds out whether another worker is using the directory.
-        let node = DataNode::open(DataNodeOptions {
-            dir: data_dir.clone(),
-            url: url.clone(),
-            rack: config.rack.clone(),
-            masters: config.masters.clone(),
-            token: config.token.clone(),
-            keep_free: config.keep_free.map(|size| size.0),
-        })?;
-        let tracker = TaskTracker::new(TaskTrackerOptions {
-            dir: config.dir.join("tasks"),
-            data_dir,
-            url: url.clone(),
-            rack: config.rack,
-            masters: config.masters,
-            token: config.token,
-            memory: config.memory.map_or(machine.memory, |size| size.0),
-            slots: config.slots.map_or(machine.slots, Into::into),
-            allow_paths: config.allow_paths,
-        });
-        let running = node.clone();
-        let outcome = tokio::select! {
-            failed = mapfold_storage::serve(listener, node.routes().add_service(tracker.shuffle_service())) => failed,
-            refused = tokio::task::spawn_blocking(move || running.run()) => {
-                refused.unwrap_or_else(|panic| Err(Error::Io(panic.to_string())))
-            }
-            refused = tracker.run(|| announce(&url)) => refused.map_err(|error| Error::Io(error.to_string())),
-            () = stopped => Ok(()),
-        };
-        node.stop();
-        outcome
-    })
 }
 
 fn machine() -> Result<EngineConfig> {
@@ -132,11 +52,15 @@ fn run(daemon: impl Future<Output = Result<()>>) -> Result<()> {
     outcome
 }
 
-async fn listen(address: SocketAddr) -> Result<(TcpListener, String)> {
-    let failed = failed_to(format!("listen on {address}"));
-    let listener = TcpListener::bind(address).await.map_err(&failed)?;
-    let url = format!("grpc://{}", listener.local_addr().map_err(&failed)?);
-    Ok((listener, url))
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|panic| Error::Io(panic.to_string()))?
+}
+
+/// Makes a daemon's directory if need be, and closes it to the machine's other users.
+fn make_private(dir: &Path) -> Result<()> {
+    fs::create_dir_all(dir)
+        .and_then(|()| fs::set_permissions(dir, fs::Permissions::from_mode(0o700)))
+        .map_err(Error::at(dir))
 }
 
 /// A daemon does not mind that nobody is listening.

@@ -7,9 +7,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use super::shim::Credential;
+
 use arrow_flight::flight_service_server::FlightServiceServer;
 use futures::future::BoxFuture;
+use mapfold_storage::Credential;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::Service;

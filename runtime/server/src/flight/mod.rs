@@ -11,7 +11,6 @@ mod dialect;
 mod options;
 mod schemas;
 mod sessions;
-mod shim;
 mod statements;
 mod uploads;
 
@@ -30,7 +29,7 @@ use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
 use mapfold_client::protocol::{Event, Handle, MAX_MESSAGE_BYTES};
 use prost::Message;
-use shim::Authenticator;
+use mapfold_storage::Authenticator;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
@@ -43,8 +42,7 @@ use crate::Engine;
 type Answer<T> = Result<Response<T>, Status>;
 type Many<T> = BoxStream<'static, Result<T, Status>>;
 
-pub fn add_routes(routes: Routes, engine: Engine, tokens: mapfold_storage::Tokens) -> Routes {
-    let authenticator = Authenticator(tokens);
+pub fn add_routes(routes: Routes, engine: Engine, authenticator: Authenticator) -> Routes {
     let sessions = Arc::new(Sessions::new(engine, authenticator));
     let inner = FlightServiceServer::new(Service(sessions.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
     routes.add_service(Admitting { sessions, inner })

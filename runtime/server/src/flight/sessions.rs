@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use super::shim::{Authenticator, Identity};
-use mapfold_storage::fresh_token;
+
+use mapfold_storage::{Authenticator, Identity, fresh_token};
 use mapfold_storage::names::User;
 use tokio::sync::Semaphore;
 use tonic::Status;
@@ -144,7 +144,7 @@ impl Open {
     }
 }
 
-#[cfg(any())]
+#[cfg(test)]
 mod tests {
     use super::*;
     use crate::EngineConfig;

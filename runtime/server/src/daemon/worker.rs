@@ -1,0 +1,45 @@
+//! The worker: a data node and a task tracker behind one port.
+
+use mapfold_storage::{DataNode, DataNodeOptions, Error, Result};
+
+use super::config::WorkerConfig;
+use super::{Lifetime, announce, blocking, machine, make_private, run, stop_request};
+use crate::cluster::{TaskTracker, TaskTrackerOptions};
+
+pub fn worker(config: WorkerConfig, lifetime: Lifetime) -> Result<()> {
+    make_private(&config.dir)?;
+    let (machine, ports) = (machine()?, config.ports().open()?);
+    let (url, data_dir) = (ports.url.clone(), config.dir.join("data"));
+    run(async {
+        let stopped = stop_request(lifetime)?;
+        // It comes first, as it finds out whether another worker is using the directory.
+        let node = DataNode::open(DataNodeOptions {
+            dir: data_dir.clone(),
+            url: url.clone(),
+            rack: config.rack.clone(),
+            masters: config.masters.clone(),
+            token: config.token.clone(),
+            keep_free: config.keep_free.map(|size| size.0),
+        })?;
+        let tracker = TaskTracker::new(TaskTrackerOptions {
+            dir: config.dir.join("tasks"),
+            data_dir,
+            url: url.clone(),
+            rack: config.rack,
+            masters: config.masters,
+            token: config.token,
+            memory: config.memory.map_or(machine.memory, |size| size.0),
+            slots: config.slots.map_or(machine.slots, Into::into),
+            allow_paths: config.allow_paths,
+        });
+        let running = node.clone();
+        let outcome = tokio::select! {
+            failed = ports.serve(node.routes().add_service(tracker.shuffle_service()), axum::Router::new()) => failed,
+            refused = blocking(move || running.run()) => refused,
+            refused = tracker.run(|| announce(&url)) => refused.map_err(|error| Error::Io(error.to_string())),
+            () = stopped => Ok(()),
+        };
+        node.stop();
+        outcome
+    })
+}
