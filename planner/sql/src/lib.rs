@@ -23,7 +23,7 @@ pub use catalog::{Catalog, MemoryTable, Options, Relation, Series, Shared, Table
 pub use error::{Position, SqlError};
 pub use mapfold_functions::type_name;
 pub use script::{ScriptStatement, Splitter, is_complete, split};
-pub use statement::{Query, RelationKind, Statement};
+pub use statement::{Granted, Query, RelationKind, Statement};
 
 /// A syntax tree takes up to 200 times the room of its text, so this keeps one under 1 GiB.
 pub const MAX_STATEMENT_BYTES: usize = 4 << 20;

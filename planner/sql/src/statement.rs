@@ -85,6 +85,14 @@ pub enum Statement {
         from: TableName,
         to: TableName,
     },
+    /// A GRANT or REVOKE. Who may write may read, and who may not read may not write.
+    Grant {
+        on: Granted,
+        user: String,
+        is_write: bool,
+        is_revoked: bool,
+    },
+    ShowGrants,
     ShowTables,
     Describe {
         columns: Vec<Field>,
@@ -106,4 +114,11 @@ pub enum Statement {
 pub enum RelationKind {
     Table,
     View,
+}
+
+#[derive(Clone, Debug)]
+pub enum Granted {
+    /// Or a view.
+    Table(TableName),
+    Path(String),
 }

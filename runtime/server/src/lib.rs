@@ -30,6 +30,7 @@ pub mod spark;
 pub mod streaming;
 pub mod tables;
 mod watch;
+mod web;
 
 pub use engine::{Engine, EngineConfig, Scatter};
 pub use error::{Error, Result};

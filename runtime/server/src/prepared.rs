@@ -28,7 +28,7 @@ impl Session {
             Some(Statement::Explain { .. }) => {
                 Some(Arc::new(Schema::new(vec![Field::new("plan", DataType::Utf8View, true)])))
             }
-            Some(question @ (Statement::ShowTables | Statement::Describe { .. })) => {
+            Some(question @ (Statement::ShowTables | Statement::ShowGrants | Statement::Describe { .. })) => {
                 match scope.execute(question, &mut |_, _| Ok::<_, Error>(Vec::new()))? {
                     tables::Outcome::Rows(batch) => Some(batch.schema()),
                     _ => None,

@@ -42,13 +42,13 @@ pub enum Outcome {
 
 impl Session {
     pub(crate) fn new(engine: Engine, user: User) -> Self {
-        let (coordinator, viewer) = (engine.coordinator().clone(), user.clone());
+        let (coordinator, storage, viewer) = (engine.coordinator().clone(), engine.storage().clone(), user.clone());
         let tables = Tables::new(engine.storage().acting_for(user.clone()).reaching(engine.permits()));
         let reads_system = Arc::<AtomicBool>::default();
         let has_read = reads_system.clone();
         let tables = tables.with_system(Arc::new(move |name| {
             has_read.store(true, Ordering::Relaxed);
-            coordinator.system_table(name, &viewer)
+            coordinator.system_table(name, &viewer, &storage)
         }));
         Self {
             engine,

@@ -19,11 +19,11 @@ impl Binder<'_> {
 
     /// `function` is `cast` or `try_cast`.
     pub(super) fn convert(&self, function: &str, value: Typed, to: &DataType) -> Result<Typed> {
-        self.note_conversion(&value, to);
+        let is_unbound = self.note_conversion(&value, to);
         if value.data_type == *to {
             return Ok(Typed::new(value.expr, value.data_type));
         }
-        if value.data_type.is_null() {
+        if value.data_type.is_null() || is_unbound {
             return Ok(Typed::new(null(to)?, to.clone()));
         }
         if let (Some(ScalarValue::Int32(Some(number))), DataType::Int64) = (value.expr.as_literal(), to) {

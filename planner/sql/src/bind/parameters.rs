@@ -71,12 +71,13 @@ impl Binder<'_> {
         }
     }
 
-    pub(super) fn note_conversion(&self, value: &Typed, to: &DataType) {
-        if let (Some(unbound), Some(place)) = (self.unbound, unbound_place(value))
-            && !to.is_null()
-        {
+    /// Tells whether the value is a parameter that is yet to be bound.
+    pub(super) fn note_conversion(&self, value: &Typed, to: &DataType) -> bool {
+        let Some((unbound, place)) = self.unbound.zip(unbound_place(value)) else { return false };
+        if !to.is_null() {
             unbound.types.borrow_mut().entry(place).or_insert_with(|| to.clone());
         }
+        true
     }
 
     /// Planning cannot go on without these values. That is no fault if one is yet to be bound.

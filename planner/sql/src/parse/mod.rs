@@ -3,6 +3,7 @@
 
 mod definitions;
 mod dialect;
+mod grants;
 mod repairs;
 mod syntax;
 mod tokens;
@@ -23,9 +24,9 @@ pub use syntax::{ColumnDefinition, Name, Syntax, bare_values};
 use crate::error::{Result, SqlError};
 use crate::{MAX_DEPTH, Options, Statement, TableName};
 
-const STATEMENTS: [&str; 17] = [
+const STATEMENTS: [&str; 19] = [
     "SELECT", "WITH", "FROM", "VALUES", "EXPLAIN", "COPY", "CREATE", "DROP", "ALTER", "INSERT", "UPDATE", "DELETE",
-    "TRUNCATE", "SET", "RESET", "SHOW", "DESCRIBE",
+    "TRUNCATE", "SET", "RESET", "SHOW", "DESCRIBE", "GRANT", "REVOKE",
 ];
 
 /// A statement, and how many parameters it takes.
@@ -289,11 +290,14 @@ impl<'a> Reader<'a> {
                 self.takes("TABLE");
                 Ok(Syntax::Change { table: self.name()?, alias: None, assignments: Vec::new(), condition: None })
             }
+            "GRANT" => self.grant(false),
+            "REVOKE" => self.grant(true),
             "SET" => self.set(true),
             "RESET" => self.set(false),
             "SHOW" if self.takes("TABLES") || self.takes("ALL TABLES") => Ok(Syntax::from(Statement::ShowTables)),
             "SHOW" if self.takes("COLUMNS FROM") => Ok(Syntax::Describe(self.source()?)),
-            "SHOW" => Err(self.expected("TABLES or COLUMNS FROM")),
+            "SHOW" if self.takes("GRANTS") => Ok(Syntax::from(Statement::ShowGrants)),
+            "SHOW" => Err(self.expected("TABLES, GRANTS or COLUMNS FROM")),
             "DESCRIBE" | "DESC" => {
                 self.takes("TABLE");
                 Ok(Syntax::Describe(self.source()?))

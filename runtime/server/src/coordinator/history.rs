@@ -100,8 +100,8 @@ fn within_limit(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_SQL_BYTES)].trim().into()
 }
 
-#[derive(Default)]
-pub(super) struct Totals {
+#[derive(Clone, Default, serde::Serialize)]
+pub(crate) struct Totals {
     pub tasks: u64,
     pub attempts: u64,
     pub succeeded: u64,
@@ -111,7 +111,9 @@ pub(super) struct Totals {
     /// Attempts whose work was done, or begun, under an earlier master.
     pub adopted: u64,
     /// Attempts on a node with their input, in its rack, and elsewhere.
-    pub by_locality: [u64; 3],
+    pub node_local: u64,
+    pub rack_local: u64,
+    pub remote: u64,
     pub spills: u64,
     pub bytes_spilled: u64,
     pub bad_records: u64,
@@ -209,7 +211,9 @@ impl History {
             totals.attempts += 1;
             totals.backups += u64::from(is_backup);
             totals.adopted += u64::from(is_adopted);
-            totals.by_locality.get_mut(locality as usize).into_iter().for_each(|count| *count += 1);
+            totals.node_local += u64::from(locality == Locality::Node);
+            totals.rack_local += u64::from(locality == Locality::Rack);
+            totals.remote += u64::from(locality == Locality::Remote);
         });
         let (state, counts) = ("running", Counts::default());
         self.running.insert(

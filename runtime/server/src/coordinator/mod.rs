@@ -7,6 +7,7 @@ mod commands;
 mod history;
 mod jobs;
 mod system;
+mod views;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::mpsc::Sender;
@@ -23,6 +24,7 @@ use mapfold_tracker::{
 
 pub(crate) use self::history::Ending;
 use self::history::History;
+pub(crate) use self::views::{AttemptView, JobView, PoolView, StageView, WorkerView};
 use crate::cluster::Whereabouts;
 use crate::{Error, Result};
 

@@ -1,16 +1,17 @@
 //! The tables `system.jobs`, `tasks`, `workers`, `pools` and `masters`.
 
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
 
 use arrow::array::{
     ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray,
 };
+use mapfold_storage::MasterId;
 use mapfold_storage::names::User;
-use mapfold_tracker::{JobId, Kind, Locality, Standing, Tick};
+use mapfold_storage::protocol::MasterStatus;
 
-use super::history::{AttemptRecord, Ending, JobRecord};
-use super::{Coordinator, State};
+use super::Coordinator;
+use super::views::{AttemptView, JobView, PoolView, WorkerView};
+use crate::tables::Storage;
 
 /// Builds a table a column at a time.
 struct Table<T> {
@@ -44,8 +45,9 @@ impl<T> Table<T> {
         self.column::<BooleanArray, _>(name, |row| Some(value(row)))
     }
 
-    fn text<S: AsRef<str>>(self, name: &'static str, value: impl Fn(&T) -> Option<S>) -> Self {
-        self.column::<StringViewArray, _>(name, value)
+    fn text(mut self, name: &'static str, value: impl Fn(&T) -> Option<&str>) -> Self {
+        self.columns.push((name, Arc::new(self.rows.iter().map(value).collect::<StringViewArray>()), true));
+        self
     }
 
     fn finish(self) -> Option<RecordBatch> {
@@ -54,112 +56,111 @@ impl<T> Table<T> {
 }
 
 impl Coordinator {
-    /// Only administrators see the statements and errors of other users' jobs.
-    pub fn system_table(&self, name: &str, user: &User) -> Option<RecordBatch> {
-        let (state, now) = (self.lock(), self.started.elapsed());
-        let is_open =
-            |job: JobId| user.is_admin || state.history.jobs.get(&job).is_some_and(|record| *record.user == user.name);
+    pub fn system_table(&self, name: &str, user: &User, storage: &Storage) -> Option<RecordBatch> {
         match name {
-            "jobs" => jobs(&state, is_open, now),
-            "tasks" => tasks(&state, is_open, now),
-            "workers" => workers(&state),
-            "pools" => pools(&state),
-            "masters" => Table::of(&state.url).text("url", |url| Some(*url)).flag("leader", |_| true).finish(),
+            "jobs" => jobs(self.job_views(user)),
+            "tasks" => tasks(self.attempt_views(None, user)),
+            "workers" => workers(self.worker_views()),
+            "pools" => pools(self.pool_views()),
+            "masters" => masters(self.masters(storage)),
             _ => None,
         }
     }
+
+    /// A `serve` is its own only master, and the embedded engine has none.
+    pub fn masters(&self, storage: &Storage) -> Vec<MasterStatus> {
+        let Some(url) = self.lock().url.clone() else { return Vec::new() };
+        let known = storage.store().and_then(|store| store.masters()).ok().filter(|all| !all.is_empty());
+        let alone =
+            MasterStatus { id: MasterId(0), url, web: None, is_leader: true, is_voter: true, is_live: true, behind: 0 };
+        known.unwrap_or(vec![alone])
+    }
 }
 
-fn jobs(state: &State, is_open: impl Fn(JobId) -> bool, now: Tick) -> Option<RecordBatch> {
-    let standing = |job: &JobRecord| match &job.ended {
-        None if job.totals.attempts == 0 => "queued",
-        None => "running",
-        Some((Ending::Finished, _)) => "finished",
-        Some((Ending::Failed(_), _)) => "failed",
-        Some((Ending::Killed, _)) => "killed",
-    };
-    let micros =
-        |job: &JobRecord| job.submitted.0.duration_since(UNIX_EPOCH).unwrap_or(Duration::ZERO).as_micros() as i64;
-    Table::of(&state.history.jobs)
-        .count("id", |(id, _)| id.0)
-        .text("user", |(_, job)| Some(&job.user))
-        .text("pool", |(_, job)| job.pool.as_ref())
-        .text("priority", |(_, job)| Some(job.priority.name()))
-        .text("state", |(_, job)| Some(standing(job)))
-        .text("sql", |(id, job)| is_open(**id).then_some(&job.sql))
-        .column::<TimestampMicrosecondArray, _>("submitted", |(_, job)| Some(micros(job)))
-        .number("seconds", |(_, job)| (job.ended.as_ref().map_or(now, |ended| ended.1) - job.submitted.1).as_secs_f64())
-        .count("tasks", |(_, job)| job.totals.tasks)
-        .count("attempts", |(_, job)| job.totals.attempts)
-        .count("succeeded", |(_, job)| job.totals.succeeded)
-        .count("failed", |(_, job)| job.totals.failed)
-        .count("killed", |(_, job)| job.totals.killed)
-        .count("backups", |(_, job)| job.totals.backups)
-        .count("node_local", |(_, job)| job.totals.by_locality[Locality::Node as usize])
-        .count("rack_local", |(_, job)| job.totals.by_locality[Locality::Rack as usize])
-        .count("remote", |(_, job)| job.totals.by_locality[Locality::Remote as usize])
-        .count("spills", |(_, job)| job.totals.spills)
-        .count("bytes_spilled", |(_, job)| job.totals.bytes_spilled)
-        .count("bad_records", |(_, job)| job.totals.bad_records)
-        .text("error", |(id, job)| match &job.ended {
-            Some((Ending::Failed(message), _)) if is_open(**id) => Some(message),
-            _ => None,
-        })
+fn jobs(jobs: Vec<JobView>) -> Option<RecordBatch> {
+    Table::of(jobs)
+        .count("id", |job| job.id)
+        .text("user", |job| Some(&job.user))
+        .text("pool", |job| job.pool.as_deref())
+        .text("priority", |job| Some(job.priority))
+        .text("state", |job| Some(job.state))
+        .text("sql", |job| job.sql.as_deref())
+        .column::<TimestampMicrosecondArray, _>("submitted", |job| Some(job.submitted_micros as i64))
+        .number("seconds", |job| job.seconds)
+        .number("progress", |job| job.progress)
+        .count("tasks", |job| job.totals.tasks)
+        .count("attempts", |job| job.totals.attempts)
+        .count("succeeded", |job| job.totals.succeeded)
+        .count("failed", |job| job.totals.failed)
+        .count("killed", |job| job.totals.killed)
+        .count("backups", |job| job.totals.backups)
+        .count("adopted", |job| job.totals.adopted)
+        .count("node_local", |job| job.totals.node_local)
+        .count("rack_local", |job| job.totals.rack_local)
+        .count("remote", |job| job.totals.remote)
+        .count("spills", |job| job.totals.spills)
+        .count("bytes_spilled", |job| job.totals.bytes_spilled)
+        .count("bad_records", |job| job.totals.bad_records)
+        .text("error", |job| job.error.as_deref())
         .finish()
 }
 
 /// A row for each attempt.
-fn tasks(state: &State, is_open: impl Fn(JobId) -> bool, now: Tick) -> Option<RecordBatch> {
-    let submitted = |attempt: &AttemptRecord| state.history.jobs.get(&attempt.id.task.job).map(|job| job.submitted.1);
-    let all = state.history.ended.iter().chain(state.history.running.values());
-    let mut attempts: Vec<_> = all.filter_map(|attempt| Some((attempt, submitted(attempt)?))).collect();
-    attempts.sort_by_key(|(attempt, _)| attempt.id);
+fn tasks(attempts: Vec<AttemptView>) -> Option<RecordBatch> {
     Table::of(attempts)
-        .count("job", |(attempt, _)| attempt.id.task.job.0)
-        .count("stage", |(attempt, _)| attempt.stage.0 as u64 + 1)
-        .count("task", |(attempt, _)| attempt.task.into())
-        .count("attempt", |(attempt, _)| attempt.id.number.into())
-        .text("state", |(attempt, _)| Some(attempt.state))
-        .text("worker", |(attempt, _)| attempt.worker.1.as_ref())
-        .text("locality", |(attempt, _)| ["node", "rack", "remote"].get(attempt.locality as usize))
-        .flag("backup", |(attempt, _)| attempt.is_backup)
-        .number("started", |(attempt, submitted)| (attempt.started - *submitted).as_secs_f64())
-        .number("seconds", |(attempt, _)| (attempt.ended.unwrap_or(now) - attempt.started).as_secs_f64())
-        .count("rows_in", |(attempt, _)| attempt.counts.rows_read)
-        .count("spills", |(attempt, _)| attempt.counts.spills)
-        .count("bytes_spilled", |(attempt, _)| attempt.counts.bytes_spilled)
-        .text("reason", |(attempt, _)| attempt.reason.as_ref().filter(|_| is_open(attempt.id.task.job)))
+        .count("job", |attempt| attempt.job)
+        .count("stage", |attempt| attempt.stage)
+        .count("task", |attempt| attempt.task)
+        .count("attempt", |attempt| attempt.attempt)
+        .text("state", |attempt| Some(attempt.state))
+        .text("worker", |attempt| attempt.worker.as_deref())
+        .text("locality", |attempt| attempt.locality)
+        .flag("backup", |attempt| attempt.backup)
+        .flag("adopted", |attempt| attempt.adopted)
+        .number("started", |attempt| attempt.started)
+        .number("seconds", |attempt| attempt.seconds)
+        .count("rows_in", |attempt| attempt.rows_in)
+        .count("rows_out", |attempt| attempt.rows_out)
+        .count("bytes_out", |attempt| attempt.bytes_out)
+        .count("spills", |attempt| attempt.spills)
+        .count("bytes_spilled", |attempt| attempt.bytes_spilled)
+        .text("reason", |attempt| attempt.reason.as_deref())
         .finish()
 }
 
-fn workers(state: &State) -> Option<RecordBatch> {
-    let standing = |standing| match standing {
-        Standing::Ready => "ready",
-        Standing::Slow => "slow",
-        Standing::Blacklisted => "blacklisted",
-        Standing::Draining => "draining",
-    };
-    Table::of(state.tracker.workers().into_iter().filter_map(|seen| Some((&state.workers.get(&seen.worker)?.0, seen))))
-        .text("url", |(about, _)| about.url.as_ref())
-        .text("rack", |(about, _)| Some(&about.rack))
-        .text("state", |(_, seen)| Some(standing(seen.standing)))
-        .count("slots", |(_, seen)| seen.slots as u64)
-        .count("usable_slots", |(_, seen)| seen.usable_slots as u64)
-        .count("running", |(_, seen)| seen.running as u64)
-        .count("task_memory", |(about, _)| about.task_bytes)
-        .number("load", |(_, seen)| seen.load.runnable_per_core.into())
-        .flag("short_of_memory", |(_, seen)| seen.load.is_short_of_memory)
+fn workers(workers: Vec<WorkerView>) -> Option<RecordBatch> {
+    Table::of(workers)
+        .text("url", |worker| worker.url.as_deref())
+        .text("rack", |worker| Some(&worker.rack))
+        .text("state", |worker| Some(worker.state))
+        .count("slots", |worker| worker.slots)
+        .count("usable_slots", |worker| worker.usable_slots)
+        .count("running", |worker| worker.running)
+        .count("task_memory", |worker| worker.task_memory)
+        .number("load", |worker| worker.load)
+        .flag("short_of_memory", |worker| worker.short_of_memory)
         .finish()
 }
 
-fn pools(state: &State) -> Option<RecordBatch> {
-    Table::of(state.tracker.pools())
-        .text("name", |pool| Some(pool.name.clone()))
+fn pools(pools: Vec<PoolView>) -> Option<RecordBatch> {
+    Table::of(pools)
+        .text("name", |pool| Some(&pool.name))
         .number("share", |pool| pool.share)
-        .count("jobs", |pool| pool.jobs as u64)
-        .count("running_maps", |pool| pool.running[Kind::Map as usize] as u64)
-        .count("running_reduces", |pool| pool.running[Kind::Reduce as usize] as u64)
-        .count("waiting_maps", |pool| pool.waiting[Kind::Map as usize] as u64)
-        .count("waiting_reduces", |pool| pool.waiting[Kind::Reduce as usize] as u64)
+        .count("jobs", |pool| pool.jobs)
+        .count("running_maps", |pool| pool.running_maps)
+        .count("running_reduces", |pool| pool.running_reduces)
+        .count("waiting_maps", |pool| pool.waiting_maps)
+        .count("waiting_reduces", |pool| pool.waiting_reduces)
+        .finish()
+}
+
+fn masters(masters: Vec<MasterStatus>) -> Option<RecordBatch> {
+    Table::of(masters)
+        .text("url", |master| Some(&master.url))
+        .flag("leader", |master| master.is_leader)
+        .flag("voter", |master| master.is_voter)
+        .flag("live", |master| master.is_live)
+        .count("behind", |master| master.behind)
+        .text("web", |master| master.web.as_deref())
         .finish()
 }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::config::{self, ClusterConfig, MasterConfig, any_loopback_port};
 use super::{Lifetime, engine_failed, machine, make_private, run, stop_request};
-use crate::{Engine, EngineConfig, flight};
+use crate::{Engine, EngineConfig, flight, web};
 
 /// A server on this machine, as the command line describes it.
 pub struct Local {
@@ -50,10 +50,12 @@ pub fn serve(local: &Local) -> Result<()> {
 
     let outcome = run(async {
         let stopped = stop_request(Lifetime::Independent)?;
+        let leading = engine.clone();
+        let pages = web::Site::master(&ports.web_url, auth.clone(), move || web::Lead::Leading(leading.clone())).open();
         let routes = flight::add_routes(account_routes(store, auth.clone()), engine.clone(), auth);
         home.publish(&config.token, &ports.web_url, &[(Some(std::process::id()), ports.url.clone())], &[])?;
         tokio::select! {
-            failed = ports.serve(routes, axum::Router::new()) => failed,
+            failed = ports.serve(routes, pages) => failed,
             never = local.follow(&home, |config| config.apply(&engine)) => match never {},
             () = stopped => Ok(()),
         }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mapfold_files::LocalFileSystem;
-use mapfold_storage::protocol::Member;
-use mapfold_storage::{Authenticator, NameNode, NameNodeOptions, Result, Term, Tokens};
+use mapfold_storage::protocol::{Member, Role};
+use mapfold_storage::{Authenticator, NameNode, NameNodeOptions, Result, Term};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tonic::service::Routes;
@@ -17,7 +17,7 @@ use super::door::{Door, Office};
 use super::{Lifetime, announce, blocking, engine_failed, failed_to, machine, make_private, run, stop_request};
 use crate::cluster::tracker_service;
 use crate::tables::Storage;
-use crate::{Engine, flight};
+use crate::{Engine, flight, web};
 
 const DRAINING_INTERVAL: Duration = Duration::from_millis(250);
 const NAMES: &str = "names";
@@ -35,7 +35,13 @@ pub fn master(file: &Path, lifetime: Lifetime) -> Result<()> {
         worker_token: config.worker_token.clone(),
     })?;
     let (door, url) = (Door::new(&ports.url, name_node.standing()), ports.url.clone());
-    let latest = watch::Sender::new(config);
+    let (latest, behind, standing) = (watch::Sender::new(config), door.clone(), name_node.standing());
+    let lead = move || match (behind.office(), &standing.borrow().role) {
+        (Some(office), _) => web::Lead::Leading(office.engine),
+        (None, Role::Following(leader)) => web::Lead::Following { leader_web: leader.web.clone() },
+        (None, _) => web::Lead::Following { leader_web: None },
+    };
+    let pages = web::Site::master(&ports.web_url, name_node.authenticator(), lead).open();
     run(async {
         let stopped = stop_request(lifetime)?;
         // By custom this asks for a reload. The file is watched anyway, so it need only do no harm.
@@ -46,7 +52,7 @@ pub fn master(file: &Path, lifetime: Lifetime) -> Result<()> {
             Ok(())
         };
         let outcome = tokio::select! {
-            failed = ports.serve(door.behind(name_node.routes()), axum::Router::new()) => failed,
+            failed = ports.serve(door.behind(name_node.routes()), pages) => failed,
             Err(failure) = lead_each_term(&name_node, &door, &latest, &url) => Err(failure),
             failure = name_node.failed() => Err(failure),
             never = config::follow(file, MasterConfig::load, reconfigure) => match never {},
@@ -93,8 +99,8 @@ fn take_office(term: Term, config: &MasterConfig, auth: Authenticator, url: &str
     config.apply(&engine)?;
     engine.coordinator().set_url(url);
     engine.lead().unwrap_or_else(|error| tracing::warn!("the running jobs were not taken over: {error}"));
-    let tokens = |admin: &str| Tokens { admin: admin.into(), users: Default::default() };
-    let routes = Routes::new(tracker_service(&engine, tokens(auth.worker_token()))?);
+    
+    let routes = Routes::new(tracker_service(&engine, auth.clone())?);
     Ok(Office { routes: flight::add_routes(routes, engine.clone(), auth), term, engine })
 }
 

@@ -1,15 +1,17 @@
 //! The worker: a data node and a task tracker behind one port.
 
-use mapfold_storage::{DataNode, DataNodeOptions, Error, Result};
+use mapfold_storage::{Authenticator, DataNode, DataNodeOptions, Error, Result};
 
 use super::config::WorkerConfig;
 use super::{Lifetime, announce, blocking, machine, make_private, run, stop_request};
 use crate::cluster::{TaskTracker, TaskTrackerOptions};
+use crate::web::Site;
 
 pub fn worker(config: WorkerConfig, lifetime: Lifetime) -> Result<()> {
     make_private(&config.dir)?;
     let (machine, ports) = (machine()?, config.ports().open()?);
     let (url, data_dir) = (ports.url.clone(), config.dir.join("data"));
+    let auth = Authenticator::of_one_token(&config.token);
     run(async {
         let stopped = stop_request(lifetime)?;
         // It comes first, as it finds out whether another worker is using the directory.
@@ -32,9 +34,9 @@ pub fn worker(config: WorkerConfig, lifetime: Lifetime) -> Result<()> {
             slots: config.slots.map_or(machine.slots, Into::into),
             allow_paths: config.allow_paths,
         });
-        let running = node.clone();
+        let (running, pages) = (node.clone(), Site::worker(&ports.web_url, auth, node.clone(), &tracker).open());
         let outcome = tokio::select! {
-            failed = ports.serve(node.routes().add_service(tracker.shuffle_service()), axum::Router::new()) => failed,
+            failed = ports.serve(node.routes().add_service(tracker.shuffle_service()), pages) => failed,
             refused = blocking(move || running.run()) => refused,
             refused = tracker.run(|| announce(&url)) => refused.map_err(|error| Error::Io(error.to_string())),
             () = stopped => Ok(()),

@@ -7,7 +7,6 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-
 use arrow_flight::flight_service_server::FlightServiceServer;
 use futures::future::BoxFuture;
 use mapfold_storage::Credential;

@@ -28,8 +28,8 @@ use arrow_flight::{
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
 use mapfold_client::protocol::{Event, Handle, MAX_MESSAGE_BYTES};
-use prost::Message;
 use mapfold_storage::Authenticator;
+use prost::Message;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};

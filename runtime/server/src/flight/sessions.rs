@@ -5,9 +5,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-
-use mapfold_storage::{Authenticator, Identity, fresh_token};
 use mapfold_storage::names::User;
+use mapfold_storage::{Authenticator, Identity, fresh_token};
 use tokio::sync::Semaphore;
 use tonic::Status;
 

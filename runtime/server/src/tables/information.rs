@@ -26,13 +26,13 @@ type Row = Vec<Option<String>>;
 
 const NUMBERS: [&str; 5] = ["row_count", "file_count", "bytes", "ordinal_position", "partition_position"];
 
-fn schema<'a>(names: impl IntoIterator<Item = &'a str>) -> SchemaRef {
+pub(super) fn schema<'a>(names: impl IntoIterator<Item = &'a str>) -> SchemaRef {
     let field =
         |name| Field::new(name, if NUMBERS.contains(&name) { DataType::Int64 } else { DataType::Utf8View }, true);
     Arc::new(Schema::new(names.into_iter().map(field).collect::<Vec<_>>()))
 }
 
-fn batch(schema: SchemaRef, rows: &[Row]) -> RecordBatch {
+pub(super) fn batch(schema: SchemaRef, rows: &[Row]) -> RecordBatch {
     let column = |(index, field): (usize, &FieldRef)| -> ArrayRef {
         let texts: StringViewArray = rows.iter().map(|row| row[index].as_deref()).collect();
         cast(&texts, field.data_type()).expect("text can be cast to a number")

@@ -11,6 +11,7 @@
 
 mod define;
 mod definition;
+mod grants;
 mod information;
 mod mfs;
 mod partitions;
@@ -192,6 +193,8 @@ impl Scope {
             Statement::Change { table, touched, rewritten, assigned } => {
                 self.change(&table, touched, rewritten, &assigned, run)?
             }
+            Statement::Grant { on, user, is_write, is_revoked } => self.grant(&on, user, is_write, is_revoked)?,
+            Statement::ShowGrants => Outcome::Rows(self.show_grants()?),
             Statement::ShowTables => Outcome::Rows(self.show_tables()?),
             Statement::Describe { columns } => Outcome::Rows(information::describe(&columns)),
             Statement::Query(_) | Statement::Explain { .. } | Statement::Copy { .. } | Statement::Set { .. } => {
