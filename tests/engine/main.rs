@@ -6,4 +6,5 @@ mod harness;
 mod joins;
 mod random_table;
 mod replanning;
+mod retries;
 mod spills;

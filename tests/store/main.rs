@@ -8,3 +8,4 @@ mod harness;
 mod recovery;
 mod scheduling;
 mod tables;
+mod takeover;

@@ -7,10 +7,10 @@ use rustix::process::Signal;
 
 use crate::harness::{BRISK, Site, files_under, signal, wait_until};
 
-const ROWS: u64 = 240_000;
-const KEYS: u64 = 60_000;
+pub const ROWS: u64 = 240_000;
+pub const KEYS: u64 = 60_000;
 /// Stage 1 maps and stage 2 reduces. The hashes make both last, and the groups are too many to travel inline.
-const GROUPS: &str = "SELECT k, count(*) AS c, sum(n) AS s FROM t WHERE md5(n::TEXT) <> '' GROUP BY k HAVING md5(repeat(sum(n)::TEXT, 20)) <> ''";
+pub const GROUPS: &str = "SELECT k, count(*) AS c, sum(n) AS s FROM t WHERE md5(n::TEXT) <> '' GROUP BY k HAVING md5(repeat(sum(n)::TEXT, 20)) <> ''";
 
 pub fn with_table(config: &str) -> Site {
     let site = Site::cluster(
@@ -22,11 +22,11 @@ pub fn with_table(config: &str) -> Site {
     site
 }
 
-fn totals_of(groups: &str) -> String {
+pub fn totals_of(groups: &str) -> String {
     format!("SELECT count(*), count(DISTINCT k), sum(c), sum(s) FROM {groups}")
 }
 
-fn right_totals() -> String {
+pub fn right_totals() -> String {
     format!("{KEYS},{KEYS},{ROWS},{}", ROWS * (ROWS - 1) / 2)
 }
 
@@ -55,7 +55,7 @@ impl Site {
         nodes.lines().find(|line| line.starts_with(id.trim())).unwrap().rsplit(' ').next().unwrap().into()
     }
 
-    fn task_pids(&self, number: usize) -> Vec<u32> {
+    pub fn task_pids(&self, number: usize) -> Vec<u32> {
         let parent = format!("\nPPid:\t{}\n", self.pid("worker", number));
         let is_child = |pid: &u32| {
             std::fs::read_to_string(format!("/proc/{pid}/status")).is_ok_and(|status| status.contains(&parent))
@@ -126,7 +126,7 @@ fn strike(site: &mut Site, fault: Fault, stage: u32, evidence: &str, sql: &str, 
 }
 
 /// Backups would hide what a fault costs, and make the evidence of one ambiguous.
-const NO_BACKUPS: &str = "backup_after_seconds = 1000\n";
+pub const NO_BACKUPS: &str = "backup_after_seconds = 1000\n";
 
 fn query_under(fault: Fault, blows: &[(u32, &str)]) {
     let mut site = with_table(NO_BACKUPS);

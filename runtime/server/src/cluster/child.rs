@@ -36,6 +36,8 @@ impl Child {
     pub async fn start(options: &TaskTrackerOptions) -> io::Result<Self> {
         let mut process = Command::from(mapfold_exec::own_command()?)
             .arg("task")
+            .envs(mapfold_storage::tls::trusted().map(|ca| ("MAPFOLD_TLS_CA", ca)))
+            .envs(mapfold_storage::tls::trusted().map(|ca| ("MAPFOLD_TLS_CA", ca)))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .kill_on_drop(true)

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use mapfold_job::Summary;
-use mapfold_storage::Tokens;
+use mapfold_storage::Authenticator;
 use mapfold_storage::net::{Frame, Peers, bearer};
 use mapfold_tracker::{AttemptId, Event, Failure, Success, Work, WorkerId};
 use tokio::sync::mpsc;
@@ -23,17 +23,17 @@ use crate::coordinator::{Cause, Coordinator, Launch, Made, Payload, Worker};
 const INLINE_BYTES_PER_STAGE: usize = 1 << 20;
 const INLINE_BYTES: std::ops::RangeInclusive<usize> = 4 << 10..=64 << 10;
 
-/// The service to which workers attach, with the administrator's token.
-pub fn tracker_service(engine: &Engine, tokens: Tokens) -> mapfold_storage::Result<TrackerServer<Service>> {
+/// The service to which workers attach, with the workers' token.
+pub fn tracker_service(engine: &Engine, auth: Authenticator) -> mapfold_storage::Result<TrackerServer<Service>> {
     let service =
-        Service { coordinator: engine.coordinator().clone(), peers: Peers::new(&tokens.admin)?.into(), tokens };
+        Service { coordinator: engine.coordinator().clone(), peers: Peers::new(auth.worker_token())?.into(), auth };
     Ok(TrackerServer::new(service).max_decoding_message_size(usize::MAX))
 }
 
 pub struct Service {
     coordinator: Arc<Coordinator>,
     peers: Arc<Peers>,
-    tokens: Tokens,
+    auth: Authenticator,
 }
 
 /// Where an output is. Dropping it has its worker delete it.
@@ -101,8 +101,8 @@ impl Tracker for Service {
     type AttachStream = BoxStream<'static, Result<Frame, Status>>;
 
     async fn attach(&self, request: Request<Streaming<Frame>>) -> Result<Response<Self::AttachStream>, Status> {
-        if !self.tokens.user(bearer(request.metadata())?).is_ok_and(|user| user.is_admin) {
-            return Err(Status::unauthenticated("the token is not this cluster's"));
+        if !self.auth.is_worker(bearer(request.metadata())?) {
+            return Err(Status::unauthenticated("the token is not that of this cluster's workers"));
         }
         let mut reports = request.into_inner();
         let Some(Ok(Report::Hello(about, holds))) = reports.message().await?.map(|frame| frame.message()) else {

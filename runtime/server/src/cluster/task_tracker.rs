@@ -3,10 +3,12 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
 use mapfold_storage::net::{Frame, Peers};
+use mapfold_storage::{Error, Leader, Masters};
 use mapfold_tracker::{AttemptId, Load, Progress};
 use serde::{Deserialize, Serialize};
 use sysinfo::System;
@@ -22,7 +24,7 @@ use super::shuffle::Shelf;
 use crate::coordinator::Introduction;
 use crate::slots::Budget;
 
-const RETRY_PAUSE: Duration = Duration::from_millis(200);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// A machine with less than this share of its memory available is short of it.
 const MIN_AVAILABLE_MEMORY: f64 = 0.05;
 
@@ -86,7 +88,8 @@ impl TaskTracker {
     /// Returns only if a master refuses this worker, or it cannot use its folder or start its
     /// processes. Dropping the future kills them. `joined` is called when a master first takes it.
     pub async fn run(&self, joined: impl FnOnce()) -> io::Result<()> {
-        let (peers, budget) = (Peers::new(&self.options.token).map_err(io::Error::other)?, self.options.budget());
+        let (peers, budget) =
+            (Arc::new(Peers::new(&self.options.token).map_err(io::Error::other)?), self.options.budget());
         let TaskTrackerOptions { url, rack, dir, .. } = &self.options;
         let about = Introduction {
             url: Some(url.clone()),
@@ -97,26 +100,42 @@ impl TaskTracker {
         let mut joined = Some(joined);
         self.shelf.clear().map_err(|error| io::Error::other(format!("cannot empty {}: {error}", dir.display())))?;
         let mut attempts = Attempts::new(&self.options, &self.shelf);
-        for master in self.options.masters.iter().cycle() {
+        let masters = Masters::watch(&self.options.masters, peers.clone());
+        loop {
+            let Leader { term, url } = match masters.leader().await {
+                Ok(leader) => leader,
+                Err(Error::Unavailable(_) | Error::NoMajority { .. }) => {
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                    continue;
+                }
+                Err(refusal) => return Err(io::Error::other(refusal)),
+            };
             let (reports, queued) = mpsc::unbounded_channel();
             reports.send(Frame::of(&Report::Hello(about.clone(), attempts.offer()))).map_err(io::Error::other)?;
-            let mut client = TrackerClient::new(peers.channel(master).map_err(io::Error::other)?)
-                .max_decoding_message_size(usize::MAX);
-            match client.attach(peers.request(UnboundedReceiverStream::new(queued))).await {
-                Ok(orders) => {
-                    joined.take().into_iter().for_each(|joined| joined());
-                    serve(&mut attempts, orders.into_inner(), &reports, &self.activity).await?;
-                    self.activity.send_modify(|activity| activity.attempts = None);
-                    tracing::warn!("the master has gone, or has given this worker up; attaching anew");
-                    attempts.orphan_all();
+            let channel = peers.channel(&url).map_err(io::Error::other)?;
+            let mut client = TrackerClient::new(channel).max_decoding_message_size(usize::MAX);
+            let attached = async {
+                match client.attach(peers.request(UnboundedReceiverStream::new(queued))).await {
+                    Ok(orders) => {
+                        joined.take().into_iter().for_each(|joined| joined());
+                        serve(&mut attempts, orders.into_inner(), &reports, &self.activity).await?;
+                        tracing::warn!("the master at {url} has gone, or has given this worker up; attaching anew");
+                    }
+                    Err(status) if matches!(status.code(), Code::Unauthenticated | Code::FailedPrecondition) => {
+                        return Err(io::Error::other(format!("{url} refuses this worker: {}", status.message())));
+                    }
+                    Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
                 }
-                Err(status) if matches!(status.code(), Code::Unauthenticated | Code::FailedPrecondition) => {
-                    return Err(io::Error::other(format!("{master} refuses this worker: {}", status.message())));
-                }
-                Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
+                Ok(())
+            };
+            tokio::select! {
+                biased;
+                () = masters.superseded(term) => {}
+                ended = attached => ended?,
             }
+            self.activity.send_modify(|activity| activity.attempts = None);
+            attempts.orphan_all();
         }
-        Err(io::Error::other("no master's URL is given"))
     }
 }
 

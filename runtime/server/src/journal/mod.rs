@@ -60,7 +60,8 @@ pub(crate) struct Journal {
     coordinator: Arc<Coordinator>,
     /// Without a cluster only outcomes are kept, as tasks end with their master.
     is_cluster: bool,
-    numbers: Mutex<Range<u64>>,
+    /// Those that are reserved and unused. A master has none until it knows where the last one stopped.
+    numbers: Mutex<Option<Range<u64>>>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -100,7 +101,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Journal {
     pub fn new(storage: Arc<Storage>, coordinator: Arc<Coordinator>, is_cluster: bool) -> Arc<Self> {
-        let numbers = Mutex::new(1..if is_cluster { 1 } else { u64::MAX });
+        let numbers = Mutex::new((!is_cluster).then_some(1..u64::MAX));
         Arc::new(Self { storage, coordinator, is_cluster, numbers, state: Mutex::default(), changed: Condvar::new() })
     }
 
@@ -110,6 +111,8 @@ impl Journal {
 
     pub fn next_job(&self) -> Result<JobId> {
         let mut numbers = lock(&self.numbers);
+        let numbers =
+            numbers.as_mut().ok_or_else(|| Error::new("this master could not read its journal").retryable())?;
         if numbers.is_empty() {
             let end = numbers.end + NUMBERS_AT_ONCE;
             self.store()?.keep_note(NUMBERS_NOTE, end.to_string().into())?;
@@ -121,11 +124,12 @@ impl Journal {
     /// Takes over what earlier leaders left, and returns the statements that need no client.
     pub fn inherit(&self) -> Result<Vec<Detached>> {
         let (store, mut detached, mut unreadable) = (self.store()?, Vec::new(), Vec::new());
+        let mut first = 1;
         for (name, bytes) in store.notes()? {
             if name == NUMBERS_NOTE {
-                let first = String::from_utf8_lossy(&bytes).parse();
-                let first = first.map_err(|_| Error::new("the journal's record of job numbers is damaged"))?;
-                *lock(&self.numbers) = first..first;
+                first = String::from_utf8_lossy(&bytes)
+                    .parse()
+                    .map_err(|_| Error::new("the journal's record of job numbers is damaged"))?;
             } else if let Some(note) = Note::decode(&bytes) {
                 let holds = note.hold(&store)?;
                 self.coordinator.expect(note.jobs());
@@ -139,6 +143,7 @@ impl Journal {
         if !unreadable.is_empty() {
             store.forget_notes(unreadable)?;
         }
+        *lock(&self.numbers) = Some(first..first);
         Ok(detached)
     }
 
