@@ -61,11 +61,3 @@ impl Permits {
         }
     }
 }
-
-// HOOK
-impl crate::Engine {
-    pub fn permits(&self) -> &Permits {
-        static NONE: std::sync::LazyLock<Permits> = std::sync::LazyLock::new(Permits::default);
-        &NONE
-    }
-}

@@ -4,6 +4,7 @@ mod confined;
 mod csv;
 mod folders;
 mod json;
+mod lines;
 mod parquet;
 mod skipping;
 mod writing;

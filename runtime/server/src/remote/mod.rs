@@ -72,7 +72,11 @@ fn connect(url: &Url) -> io::Result<Store> {
     let store: Store = match url.service {
         Service::S3 => Arc::new(s3::client(url)?),
         Service::Hdfs => {
-            let mut builder = HdfsObjectStoreBuilder::new().with_io_runtime(RUNTIME.clone());
+            // Its 15 tries then end before a request's deadline, and the error names their cause. One
+            // name node alone has no other to wait for.
+            let pause = if url.authority.contains(':') { "300" } else { "3000" };
+            let builder = HdfsObjectStoreBuilder::new().with_config([("dfs.client.failover.sleep.max.millis", pause)]);
+            let mut builder = builder.with_io_runtime(RUNTIME.clone());
             if !url.authority.is_empty() {
                 builder = builder.with_url(format!("hdfs://{}", url.authority));
             }
