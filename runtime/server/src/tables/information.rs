@@ -110,20 +110,20 @@ fn table_row(entry: &Entry) -> Result<Row> {
     })
 }
 
-/// A view or an external table whose sources have gone has no columns.
+/// Also the places of those that it is partitioned by. A view or an external table whose sources
+/// have gone has none.
+fn columns<'a>(scope: &Scope, entry: &'a Entry) -> (Vec<Field>, &'a [usize]) {
+    if let Definition::Stored(layout) = &entry.definition {
+        return (layout.columns.0.iter().map(|field| Field::clone(field)).collect(), &layout.partitioned_by);
+    }
+    match mapfold_sql::plan(&format!("DESCRIBE {}", crate::quoted(&entry.table.name)), scope, &scope.settings) {
+        Ok(Statement::Describe { columns }) => (columns, &[]),
+        _ => (Vec::new(), &[]),
+    }
+}
+
 fn column_rows(scope: &Scope, entry: &Entry) -> Vec<Row> {
-    let (columns, keys) = match &entry.definition {
-        Definition::Stored(layout) => {
-            (layout.columns.0.iter().map(|field| Field::clone(field)).collect(), &layout.partitioned_by[..])
-        }
-        _ => {
-            let sql = format!("DESCRIBE \"{}\"", entry.table.name.replace('"', "\"\""));
-            let Ok(Statement::Describe { columns }) = mapfold_sql::plan(&sql, scope, &scope.settings) else {
-                return Vec::new();
-            };
-            (columns, &[][..])
-        }
-    };
+    let (columns, keys) = columns(scope, entry);
     let row = |(index, field)| {
         let partition = keys.iter().position(|key| *key == index).and_then(|level| text(level + 1));
         [column_row(field), vec![text(index + 1), partition]].concat()
@@ -132,6 +132,10 @@ fn column_rows(scope: &Scope, entry: &Entry) -> Vec<Row> {
 }
 
 impl Scope {
+    pub(crate) fn columns_of(&self, name: &str) -> Result<Schema> {
+        Ok(Schema::new(self.entry(name)?.map(|entry| columns(self, &entry).0).unwrap_or_default()))
+    }
+
     pub(super) fn show_tables(&self) -> Result<RecordBatch> {
         Ok(batch(schema(["name"]), &self.visible()?.into_iter().map(|name| vec![Some(name)]).collect::<Vec<_>>()))
     }
