@@ -152,7 +152,8 @@ def run(options: argparse.Namespace, folder: Path) -> list[str]:
         print(f"{errors.total()} ended with an error")
         for error, count in errors.most_common():
             print(f"{count:6} {error.splitlines()[0][:160]}")
-        return list(faults(history.operations)) or list(leaks(cluster, storm))
+        panics = [f"a panic is in {log.name}" for log in folder.glob("*.log") if "panicked" in log.read_text()]
+        return [*faults(history.operations), *panics] or list(leaks(cluster, storm))
 
 
 def main() -> None:

@@ -222,8 +222,10 @@ impl Journal {
         self.store().map(|store| store.forget_notes(names)).ok();
     }
 
+    /// Letting go of a pin or a lease blocks, so it is not left to whichever thread drops the journal.
     pub fn close(&self) {
-        lock(&self.state).is_closed = true;
+        let closed = std::mem::replace(&mut *lock(&self.state), State { is_closed: true, ..State::default() });
         self.changed.notify_all();
+        drop(closed);
     }
 }
