@@ -25,6 +25,7 @@ SUITES = {
     "small": ("start-up, and GROUP BY on 10,000 rows", ["duckdb", "datafusion"]),
     "tpch": ("the 22 TPC-H queries", ["duckdb", "datafusion"]),
     "tpcds": ("the 99 TPC-DS queries", ["duckdb", "datafusion"]),
+    "wide": ("each feature through each interface, at two sizes; needs a JDK and Maven", []),
     "memory": ("peak resident memory under --memory", []),
 }
 
@@ -78,4 +79,5 @@ def parse() -> argparse.Namespace:
 
 def requirements(options: argparse.Namespace) -> list[str]:
     always = [PEERS["duckdb"], "numpy", "pyarrow==27.0.0", "tpcgen-cli==4.0.0"]
+    always += ["adbc-driver-flightsql"] if options.suite == "wide" else []
     return always + [PEERS[peer] for peer in options.peers if peer in PEERS]

@@ -74,7 +74,7 @@ class Mapfold:
     @cached_property
     def shell(self) -> tuple[list[str], dict[str, str]]:
         """The command and environment of a shell that has the tables: embedded, unless there is a cluster."""
-        command = [self.binary, "--format", "arrow"]
+        command = [self.binary]
         if self.workers:
             return command, self.server.environment
         environment = {name: value for name, value in os.environ.items() if name != "MAPFOLD_URL"}
@@ -89,7 +89,7 @@ class Mapfold:
         """Runs in a process of its own, to its exit, with the result in a pipe."""
         (command, environment), errors = self.shell, self.folder / "errors"
         with errors.open("wb") as sink:
-            words = [*launcher, *command, "-c", query.sql]
+            words = [*launcher, *command, "--format=arrow", "-c", query.sql]
             process = subprocess.Popen(words, stdout=subprocess.PIPE, stderr=sink, pipesize=PIPE_BYTES, env=environment)
         watchdog, result = threading.Timer(self.timeout + 1, process.kill), None
         watchdog.start()

@@ -12,6 +12,7 @@ import arguments
 import generated
 import peers
 import tpc
+import wide
 from answers import PEER_TOLERANCE, TOLERANCE, Answer
 from mapfold import Mapfold, build_release
 from server import Failed
@@ -156,6 +157,9 @@ def workloads(options: Namespace) -> list[Workload]:
 
 def main() -> int:
     options = arguments.parse()
+    if options.suite == "wide":
+        wide.measure(start_mapfold(Workload("", {}, []), options, options.memory), options)
+        return 0
     chosen = [selected(workload, options) for workload in workloads(options)]
     if not any(workload.queries for workload in chosen):
         sys.exit(f"{options.suite} has no such queries")
