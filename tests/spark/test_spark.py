@@ -12,7 +12,7 @@ import peers
 import tpc
 from answers import Answer
 from script import Script
-from servers import S3, isolate, wait_until
+from servers import S3, Hdfs, isolate, wait_until
 from workload import Query
 
 BINARY = Path(os.environ["MAPFOLD_BINARY"])
@@ -100,6 +100,18 @@ class TestSpark(unittest.TestCase):
         self.assertEqual((process.returncode, out.split()[1:]), (1, ["300000,600000"]), errors)
         self.assertIn("division by zero", errors)
         self.assertEqual(s3.files("tmp"), [])
+
+    def test_a_shuffle_through_hdfs_and_a_cancelled_query(self):
+        hdfs = Hdfs(self.shuffle)
+        self.addCleanup(hdfs.stop)
+        process = self.start([*flags(f"{hdfs.url}/given", "local[2]"), "-c", f"{SHUFFLING}; {ENDLESS}"])
+        self.assertEqual([process.stdout.readline() for _ in range(2)][1], "300000,600000\n")
+        wait_until("tasks run", lambda: descendants(process.pid, "spark-task"))
+        started = descendants(process.pid)
+        process.send_signal(signal.SIGINT)
+        self.assertEqual(process.wait(), -signal.SIGINT)
+        wait_until("Spark has ended", lambda: not started.keys() & processes().keys())
+        self.assertEqual(list(hdfs.copy("given").iterdir()), [])
 
     def test_a_killed_engine_leaves_no_process_or_file(self):
         process = self.start([*flags(self.shuffle, "local[2]"), "-c", ENDLESS], TMPDIR=str(self.folder))

@@ -41,6 +41,21 @@ fn sessionising_survives_a_lost_worker() {
     assert!(survives_a_lost_worker(log, &["clicks.awk", "sessions.awk"], programs).0 == sessions);
 }
 
+#[test]
+fn a_job_survives_the_loss_of_its_master() {
+    let (mut site, (log, sessions)) = (Site::with_masters(3, 2, BRISK), clicks(20_000));
+    site.put("/in", log);
+    let (pids, gate) = (site.path("pids").display().to_string(), site.path("gate").display().to_string());
+    let held = format!("echo $$ >> {pids}; until [ -e {gate} ]; do sleep 0.05; done; awk -f sessions.awk");
+    let arguments = format!("--input /in --output /out --reducers 3{}", shipping(&["clicks.awk", "sessions.awk"]));
+    let mut job = site.job(&arguments, &["awk -f clicks.awk", &held]).spawn().unwrap();
+    wait_until("a reducer runs", || !noted(&site, "pids").is_empty());
+    site.kill("master", site.leader());
+    site.write("gate", "");
+    assert!(job.wait().unwrap().success());
+    assert!(site.sorted("/out") == sessions);
+}
+
 fn as_alice(site: &mut Site) {
     site.endpoint["token"] = site.run("user add alice").trim().into();
     site.put("/mine", "a\n");

@@ -95,7 +95,7 @@ impl Files {
         Ok(ranges.into_iter().map(move |range| input.read(range.start, (range.end - range.start) as usize)))
     }
 
-    fn is_distant(&self, file: &FileInfo) -> bool {
+    pub fn is_distant(&self, file: &FileInfo) -> bool {
         self.system(&file.path).is_ok_and(FileSystem::is_distant)
     }
 

@@ -7,6 +7,7 @@
 //! ```
 
 mod driver;
+mod inputs;
 mod shuffle;
 mod task;
 
@@ -15,7 +16,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use mapfold_exec::{Blocks, Fetch, Output, Resources};
+use mapfold_exec::{Blocks, Counts, Fetch, Output, Resources};
 use mapfold_job::{Shipped, Source, Step, Summary, Task};
 use mapfold_tracker::{AttemptId, WorkerId};
 
@@ -23,7 +24,7 @@ use self::driver::Driver;
 use self::shuffle::{Folder, Place};
 use self::task::{Finished, Order, from_line, to_line};
 pub use self::task::{spark_clean, spark_task};
-use crate::coordinator::{Cause, Coordinator, Introduction, Launch, Payload, Worker};
+use crate::coordinator::{Cause, Coordinator, Introduction, Launch, Made, Payload, Worker};
 use crate::slots::{BATCH_ROWS, Budget, Slots, Taken};
 use crate::tables::{Storage, is_in_store};
 use crate::{EngineConfig, Result, STACK_BYTES};
@@ -176,7 +177,7 @@ impl Spark {
 
     fn order(&self, launch: &Launch) -> Order {
         let outputs = self.outputs.lock().unwrap_or_else(PoisonError::into_inner);
-        let input = |made: &Arc<crate::coordinator::Made>| {
+        let input = |made: &Arc<Made>| {
             let Summary { partition_rows, bytes, .. } = &made.output.summary;
             let kept = outputs[&made.attempt].upgrade().expect("the launch holds on to it");
             (
@@ -193,11 +194,7 @@ impl Spark {
         }
     }
 
-    fn keep(
-        &self,
-        attempt: AttemptId,
-        Finished { summary, counts, place }: Finished,
-    ) -> (Output, mapfold_exec::Counts) {
+    fn keep(&self, attempt: AttemptId, Finished { summary, counts, place }: Finished) -> (Output, Counts) {
         let kept = Arc::new(Kept { fetch: place.clone().open(&self.resources.files), place });
         let mut outputs = self.outputs.lock().unwrap_or_else(PoisonError::into_inner);
         if outputs.len() == outputs.capacity() {

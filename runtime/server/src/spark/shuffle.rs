@@ -2,15 +2,16 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::ops::Range;
-use std::path::Path;
-use std::sync::{Arc, OnceLock};
 
-use mapfold_exec::{Attempt, Blocks, Fetch, Output, Packed};
+use std::path::Path;
+use std::sync::Arc;
+
+use mapfold_exec::{Attempt, Fetch, Output, Packed};
 use mapfold_files::{FileInfo, Files};
 use mapfold_storage::fresh_token;
 use serde::{Deserialize, Serialize};
 
+use super::inputs::SharedOutput;
 use crate::coordinator::Cause;
 use crate::remote::{self, Url};
 use crate::{Error, Result};
@@ -78,9 +79,7 @@ impl Place {
     pub fn open(self, files: &Files) -> Arc<dyn Fetch> {
         match self {
             Self::Inline(packed) => Arc::new(packed),
-            Self::Shared { file, index_at } => {
-                Arc::new(Stored { files: files.clone(), file, index_at, index: OnceLock::new() })
-            }
+            Self::Shared { file, index_at } => Arc::new(SharedOutput::new(files, file, index_at)),
         }
     }
 
@@ -97,35 +96,4 @@ fn upload(local: &Path, index: &Packed, mut file: Box<dyn mapfold_files::NewFile
     let index_at = io::copy(&mut io::BufReader::with_capacity(COPY_BYTES, File::open(local)?), &mut file)?;
     file.write_all(&postcard::to_stdvec(index).map_err(io::Error::other)?)?;
     file.commit().map(|()| index_at)
-}
-
-struct Stored {
-    files: Files,
-    file: FileInfo,
-    index_at: u64,
-    index: OnceLock<Packed>,
-}
-
-impl Stored {
-    fn index(&self) -> Result<&Packed, Cause> {
-        if let Some(index) = self.index.get() {
-            return Ok(index);
-        }
-        let mut bytes = self.files.read_raw(&self.file, Vec::from_iter([self.index_at..self.file.size]))?;
-        let index = postcard::from_bytes(&bytes.next().expect("one range was asked for")?);
-        index.map(|index| self.index.get_or_init(|| index)).map_err(|_| self.lost("its index is damaged"))
-    }
-}
-
-impl Fetch for Stored {
-    fn fetch(&self, rows: Range<u64>) -> Result<Blocks, Cause> {
-        let blocks = self.index()?.covering(&rows).to_vec();
-        let ranges = blocks.iter().map(|block| block.offset..block.offset + block.bytes).collect();
-        let bytes = self.files.read_raw(&self.file, ranges)?;
-        Ok(Box::new(blocks.into_iter().zip(bytes).map(|(block, bytes)| Ok((block, bytes?)))))
-    }
-
-    fn lost(&self, cause: &str) -> Cause {
-        Cause::Machine { message: format!("cannot read the shuffle file {}: {cause}", self.file.path), hint: None }
-    }
 }

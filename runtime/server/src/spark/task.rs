@@ -4,14 +4,16 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use mapfold_exec::{Attempt, Counts, Output, Resources};
+use mapfold_exec::{Attempt, Counts, Resources};
 use mapfold_job::{StageId, Summary, Task};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::inputs;
 use super::shuffle::{Place, remove_folder};
 use crate::STACK_BYTES;
 use crate::coordinator::{Cause, Payload};
@@ -48,15 +50,8 @@ pub(super) fn from_line<T: DeserializeOwned>(line: &str) -> Result<T, Cause> {
 }
 
 impl Order {
-    pub fn carry_out(
-        self,
-        resources: &Arc<Resources>,
-        cancelled: Arc<std::sync::atomic::AtomicBool>,
-    ) -> Result<Finished, Cause> {
-        let open =
-            |(summary, place): (Summary, Place)| Arc::new(Output::fetched(summary, place.open(&resources.files)));
-        let inputs = self.inputs.into_iter().map(|(stage, outputs)| (stage, outputs.into_iter().map(open).collect()));
-        let (inputs, counters) = (Arc::new(inputs.collect()), Arc::default());
+    pub fn carry_out(self, resources: &Arc<Resources>, cancelled: Arc<AtomicBool>) -> Result<Finished, Cause> {
+        let (inputs, counters) = (inputs::open(&self.task, self.inputs, resources).into(), Arc::default());
         let attempt = Attempt { resources: resources.clone(), inputs, counters, cancelled };
         let output = run(&Payload::Plain(self.task), attempt.clone())?;
         let counts = attempt.counters.counts();
