@@ -3,7 +3,7 @@
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
 use tempfile::NamedTempFile;
@@ -56,8 +56,15 @@ pub(crate) fn claim(dir: &Path, kind: Kind) -> Result<()> {
     let (path, ours) = (dir.join("FORMAT"), kind.label());
     let found = read_or_create(&path, &ours)?;
     kind.check(dir, &found)?;
+    close_to_others(dir).map_err(Error::at(dir))?;
     let upgrade = || synced(dir, &ours)?.persist(&path).map_err(Into::into).and_then(|_| sync_dir(dir));
     if found == ours { Ok(()) } else { upgrade().map_err(Error::at(&path)) }
+}
+
+/// Users' programs may run on the same machine.
+fn close_to_others(dir: &Path) -> std::io::Result<()> {
+    let mode = fs::metadata(dir)?.permissions().mode();
+    if mode & 0o007 == 0 { Ok(()) } else { fs::set_permissions(dir, fs::Permissions::from_mode(mode & !0o007)) }
 }
 
 fn synced(dir: &Path, line: &str) -> std::io::Result<NamedTempFile> {

@@ -41,6 +41,6 @@ pub use format::FORMAT_VERSION;
 pub use ids::{BlockId, ClusterId, LeaseId, LogIndex, MasterId, NodeId, PinId, RequestId};
 pub use masters::{Leader, Masters};
 pub use name_node::{NameNode, NameNodeOptions, Term, account_routes};
-pub use net::{Tokens, serve};
+pub use net::serve;
 pub use path::StorePath;
 pub use settings::Settings;

@@ -1,6 +1,6 @@
 //! gRPC: connections and frames. Callers block; one shared runtime drives their sockets.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -26,7 +26,7 @@ use crate::access::Credential;
 pub use crate::access::same_token;
 use crate::error::{Error, Result};
 use crate::ids::NodeId;
-use crate::names::{Block, Image, User};
+use crate::names::{Block, Image};
 use crate::protocol::{Address, ReadRequest, Request, VerifyRequest, WriteHeader, Written};
 use crate::tls::{self, Tls};
 
@@ -65,24 +65,6 @@ pub(crate) fn runtime() -> &'static Handle {
 /// Every lock in this crate guards state that is whole between statements.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Who may call.
-#[derive(Clone)]
-pub struct Tokens {
-    pub admin: String,
-    /// Each user's token, by name.
-    pub users: BTreeMap<String, String>,
-}
-
-impl Tokens {
-    pub fn user(&self, token: &str) -> Result<User> {
-        if same_token(token, &self.admin) {
-            return Ok(User::admin());
-        }
-        let user = self.users.iter().find(|(_, theirs)| same_token(token, theirs));
-        user.map(|(name, _)| User { name: name.clone(), is_admin: false }).ok_or(Error::BadToken)
-    }
 }
 
 /// The token of a caller that speaks this version's protocol.

@@ -31,6 +31,7 @@ pub struct Settings {
     pub repair_streams: usize,
     pub safe_fraction: f64,
     pub balance_threshold: f64,
+    pub log_entries: u64,
 
     #[serde(with = "size")]
     pub checksum_chunk: u64,
@@ -54,6 +55,7 @@ impl Default for Settings {
             repair_streams: 2,
             safe_fraction: 0.999,
             balance_threshold: 0.1,
+            log_entries: 1000,
             checksum_chunk: 64 << 10,
             repair_bandwidth: 50 << 20,
             scan_bandwidth: 4 << 20,
@@ -74,6 +76,7 @@ impl Settings {
             ((0.0..=1.0).contains(&self.safe_fraction), "safe_fraction must be from 0 to 1"),
             (self.balance_threshold > 0.0, "balance_threshold must be above 0"),
             ((512..=1 << 20).contains(&self.checksum_chunk), "checksum_chunk must be from 512 B to 1 MiB"),
+            (self.log_entries > 0, "log_entries must be at least 1"),
             (self.repair_bandwidth > 0, "repair_bandwidth must be above 0"),
             (self.scan_bandwidth > 0, "scan_bandwidth must be above 0"),
         ];

@@ -12,10 +12,12 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use tonic::service::Routes;
 
-use crate::names::{Command, FileData, Output};
+use crate::names::{AccountChange, Command, FileData, Object, Output, Right, Secret, User};
+use crate::protocol::{Member, ReadRequest};
 use crate::*;
 
 const ADMIN: &str = "admin-token";
+const WORKER: &str = "worker-token";
 
 fn path(text: &str) -> StorePath {
     text.parse().unwrap()
@@ -61,7 +63,7 @@ fn listen(routes: impl FnOnce(&str) -> Routes) -> (Runtime, String) {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let url = format!("grpc://{}", listener.local_addr().unwrap());
-    runtime.spawn(serve(listener, routes(&url)));
+    runtime.spawn(serve(listener, routes(&url), None));
     (runtime, url)
 }
 
@@ -81,7 +83,7 @@ impl Drop for Worker {
 struct Cluster {
     workers: Vec<Worker>,
     _server: Runtime,
-    _name_node: NameNode,
+    name_node: NameNode,
     masters: Vec<String>,
     dir: TempDir,
 }
@@ -90,11 +92,15 @@ impl Cluster {
     fn new(workers: usize) -> Cluster {
         let dir = tempfile::tempdir().unwrap();
         let settings = Settings { heartbeat: Duration::from_millis(50), ..Settings::default() };
-        let name_node = NameNode::open(&dir.path().join("master"), settings).unwrap();
-        let tokens = Tokens { admin: ADMIN.into(), users: [("guest".into(), "guest-token".into())].into() };
-        let (server, url) = listen(|_| name_node.routes(tokens));
+        let mut opened = None;
+        let (server, url) = listen(|url| {
+            let (dir, member) = (dir.path().join("master"), Member { url: url.into(), web: None });
+            let (token, worker_token) = (ADMIN.into(), WORKER.into());
+            let options = NameNodeOptions { dir, settings, member, join: Vec::new(), token, worker_token };
+            opened.insert(NameNode::open(options).unwrap()).routes()
+        });
         let mut cluster =
-            Cluster { workers: Vec::new(), _server: server, _name_node: name_node, masters: vec![url], dir };
+            Cluster { workers: Vec::new(), _server: server, name_node: opened.unwrap(), masters: vec![url], dir };
         cluster.workers = (0..workers).map(|index| cluster.start(&cluster.worker_dir(index))).collect();
         let store = cluster.connect(ADMIN);
         wait_until("all nodes are live", || store.nodes().unwrap().iter().filter(|n| n.is_live).count() == workers);
@@ -108,12 +114,19 @@ impl Cluster {
     fn start(&self, dir: &Path) -> Worker {
         let mut opened = None;
         let (server, _) = listen(|url| {
-            let (url, masters, token) = (url.into(), self.masters.clone(), ADMIN.into());
+            let (url, masters, token) = (url.into(), self.masters.clone(), WORKER.into());
             let options = DataNodeOptions { dir: dir.into(), url, rack: "r".into(), masters, token, keep_free: None };
             opened.insert(DataNode::open(options).unwrap()).routes()
         });
         let node = opened.unwrap();
         Worker { node: node.clone(), heart: Some(thread::spawn(move || node.run())), server: Some(server) }
+    }
+
+    /// The user's token is the user's name.
+    fn add_user(&self, name: &str) -> Store {
+        let user = User { name: name.into(), is_admin: false };
+        self.connect(ADMIN).run(Command::Account(AccountChange::Add(user, Secret::token(name)))).unwrap();
+        self.connect(name)
     }
 
     fn connect(&self, token: &str) -> Store {
@@ -191,24 +204,104 @@ fn a_reader_beside_a_node_reads_its_disk() {
 fn every_call_needs_a_token_and_a_write_its_own_lease() {
     let cluster = Cluster::new(1);
     assert_eq!(Store::connect(&cluster.masters, "wrong", None).unwrap_err(), Error::BadToken);
-    let (admin, guest) = (cluster.connect(ADMIN), cluster.connect("guest-token"));
+    let (admin, guest) = (cluster.connect(ADMIN), cluster.add_user("guest"));
     let file = put(&guest, "/mine", b"text").unwrap();
+    guest.status(&path("/mine")).unwrap();
     assert_eq!(read(&guest, &file).unwrap(), b"text");
     assert_eq!(admin.status(&path("/mine")).unwrap().unwrap().node.owner, "guest");
     let remove = |at| Command::Remove { paths: vec![path(at)], recursive: false };
     put(&admin, "/admins", b"").unwrap();
-    let as_guest = admin.acting_for(names::User { name: "guest".into(), is_admin: false });
-    for store in [as_guest, guest.acting_for(names::User::admin())] {
+    let as_guest = admin.acting_for(User { name: "guest".into(), is_admin: false });
+    for store in [as_guest, guest.acting_for(User::admin())] {
         assert!(matches!(store.run(remove("/admins")), Err(Error::Denied(_))));
     }
     let theirs = admin.lease(&path("/theirs"), false).unwrap();
     assert!(matches!(write(&guest, &theirs, b"text"), Err(Error::Denied(_))));
+}
 
-    let (stranger, block) = (net::Peers::new("wrong").unwrap(), file.blocks[0]);
-    let node = admin.nodes().unwrap().remove(0).address;
-    assert_eq!(stranger.read(&node, &protocol::ReadRequest { block, range: 0..1 }), Err(Error::BadToken));
-    assert_eq!(stranger.verify(&node, block), Err(Error::BadToken));
-    assert_eq!(stranger.write(block, std::slice::from_ref(&node)).finish(), [(node.node, Err(Error::BadToken))]);
+#[test]
+fn a_data_node_opens_only_the_block_that_a_permit_names() {
+    let cluster = Cluster::new(1);
+    let (alice, bob) = (cluster.add_user("alice"), cluster.add_user("bob"));
+    let (hers, his) = (put(&alice, "/a", b"hers").unwrap(), put(&bob, "/b", b"his").unwrap());
+    assert!(read(&bob, &hers).is_err() && bob.status(&path("/a")).is_err());
+
+    let (peers, node) = (net::Peers::new("").unwrap(), bob.nodes().unwrap().remove(0).address);
+    let (block, pipeline) = (hers.blocks[0], std::slice::from_ref(&node));
+    let try_all = |pass: &str| {
+        let read = peers.read(pass, &node, &ReadRequest { block, range: 0..1 }).map(drop);
+        [read, peers.verify(pass, &node, block), peers.write(pass, block, pipeline).finish().remove(0).1]
+    };
+    for pass in ["", "wrong", "bob", ADMIN] {
+        assert_eq!(try_all(pass), [const { Err(Error::BadToken) }; 3]);
+    }
+    let his_permit = access::Signer::new(WORKER).sign(access::Act::Read(his.blocks[0].id));
+    assert!(try_all(&his_permit).iter().all(|outcome| matches!(outcome, Err(Error::Denied(_)))));
+
+    alice.run(Command::Grant { on: Object::Path(path("/a")), to: "bob".into(), right: Right::Read }).unwrap();
+    bob.status(&path("/a")).unwrap();
+    assert_eq!(read(&bob, &hers).unwrap(), b"hers");
+}
+
+#[test]
+fn a_workers_token_reaches_blocks_and_no_names() {
+    let cluster = Cluster::new(1);
+    let (admin, worker) = (cluster.connect(ADMIN), cluster.connect(WORKER).acting_for(User::admin()));
+    let lease = admin.lease(&path("/a"), false).unwrap();
+    let file = write(&worker, &lease, b"text").unwrap();
+    assert_eq!(read(&worker, &file).unwrap(), b"text");
+    let refusals = [
+        worker.tables().map(drop),
+        worker.notes().map(drop),
+        worker.run(Command::MakeDirectory { path: path("/b") }),
+        worker.run(Command::Abandon { lease: lease.id() }),
+        worker.remove_master(&cluster.masters[0]),
+        back_up(&cluster.masters, &Credential::Token(WORKER.into()), &cluster.worker_dir(9)),
+    ];
+    assert!(refusals.iter().all(|outcome| matches!(outcome, Err(Error::Denied(_)))), "{refusals:?}");
+    assert_eq!(cluster.name_node.authenticator().token(WORKER), Err(Error::BadToken));
+}
+
+#[test]
+fn a_terms_store_ends_with_it() {
+    let cluster = Cluster::new(0);
+    let store = net::block_on(cluster.name_node.term_after(0)).store().unwrap();
+    let make = |at| store.run(Command::MakeDirectory { path: path(at) });
+    assert_eq!(make("/a"), Ok(()));
+    cluster.name_node.resign();
+    assert_eq!([make("/b"), store.tables().map(drop), store.pin().map(drop)], [const { Err(Error::NotLeader) }; 3]);
+}
+
+#[test]
+fn a_flood_of_wrong_passwords_delays_another_user_by_a_few_hashes() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::embedded(dir.path()).unwrap();
+    let account = |change| store.run(Command::Account(change)).unwrap();
+    let secret = Secret::password("the right one").unwrap();
+    ["alice", "bob"]
+        .map(|name| User { name: name.into(), is_admin: false })
+        .into_iter()
+        .for_each(|user| account(AccountChange::Add(user, secret.clone())));
+    let auth = Authenticator::new(ADMIN, None, &store);
+    let admit = |name: &str, password: &str| {
+        let (auth, credential) = (auth.clone(), Credential::Password { name: name.into(), password: password.into() });
+        async move { auth.admit(&credential).await }
+    };
+    net::block_on(async {
+        let (alice, mut flood) = (admit("alice", "the right one").await.unwrap(), tokio::task::JoinSet::new());
+        for number in 0..200 {
+            flood.spawn(admit("alice", &format!("guess {number}")));
+            flood.spawn(admit(&format!("nobody{number}"), "guess"));
+        }
+        assert_eq!(flood.join_next().await.unwrap().unwrap(), Err(Error::BadToken));
+        assert_eq!(admit("alice", "the right one").await.as_ref(), Ok(&alice));
+        assert_eq!(admit("bob", "the right one").await.unwrap().user.name, "bob");
+        assert!(std::iter::from_fn(|| flood.try_join_next()).count() < 100, "they waited for the flood");
+
+        assert_eq!(auth.confirm(&alice), Ok(()));
+        account(AccountChange::SetSecret { name: "alice".into(), secret: Secret::token("new") });
+        assert_eq!(auth.confirm(&alice), Err(Error::BadToken));
+    });
 }
 
 #[test]

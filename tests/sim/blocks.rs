@@ -1,5 +1,5 @@
 //! The name node, its data nodes and their clients. Heartbeats and their answers can be lost, late
-//! or repeated. A disk is damaged only while each of its blocks has three sound replicas.
+//! or repeated, and a leader's orders can outlast it. A disk is damaged only while each of its blocks has three sound replicas.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -21,6 +21,7 @@ const QUOTA: u64 = 12 * LEN * REPLICAS as u64;
 pub struct Blocks {
     names: Names,
     map: ReplicaMap,
+    term: u64,
     started: Duration,
     nodes: Vec<DataNode>,
     /// The acknowledged files.
@@ -37,6 +38,8 @@ struct DataNode {
     copied: Vec<BlockId>,
     sequence: u64,
     is_in_step: bool,
+    /// The latest that it has heard of.
+    term: u64,
 }
 
 fn settings() -> Settings {
@@ -48,6 +51,7 @@ impl Blocks {
         Blocks {
             names: Names::in_memory().unwrap(),
             map: ReplicaMap::new(settings(), 0, LogIndex(0), seed),
+            term: 0,
             started: Duration::ZERO,
             nodes: (0..nodes).map(|_| DataNode::default()).collect(),
             files: BTreeMap::new(),
@@ -99,11 +103,42 @@ impl World {
         self.after(1000, World::tick);
     }
 
+    /// The old leader's last answers are still on their way, and each node takes a while to hear of the new one.
     pub fn restart_name_node(&mut self) {
         self.tell("name node restarts", ());
-        let Blocks { names, map, started, .. } = &mut self.blocks;
-        (*map, *started) = (ReplicaMap::new(settings(), 0, names.applied().unwrap(), self.random.random()), self.now);
+        for index in 0..self.machines.len() {
+            if let Some(beat) = self.heartbeat_of(index) {
+                let now = self.uptime();
+                let orders = self.blocks.map.heartbeat(now, &beat);
+                self.within(4000, move |world| world.follow(index, orders));
+            }
+        }
+        let (seed, uptime, Blocks { names, map, term, started, .. }) =
+            (self.random.random(), self.uptime(), &mut self.blocks);
+        (*term, *started) = (*term + 1, self.now);
+        let deposed = std::mem::replace(map, ReplicaMap::new(settings(), *term, names.applied().unwrap(), seed));
         names.recall(|effect| map.note(Duration::ZERO, effect)).unwrap();
+        for index in 0..self.machines.len() {
+            self.within(3000, move |world| {
+                let node = &mut world.blocks.nodes[index];
+                (node.term, node.is_in_step) = (world.blocks.term, false);
+            });
+        }
+        let delay = self.random.random_range(3001..12_000);
+        self.after(delay, move |world| world.hear_deposed(deposed, uptime));
+    }
+
+    /// It wakes from a pause and believes that it leads. All that was written meanwhile looks like garbage to it.
+    fn hear_deposed(&mut self, mut deposed: ReplicaMap, its_time: Duration) {
+        for index in 0..self.machines.len() {
+            let node = &self.blocks.nodes[index];
+            let beat = self.describe(index, node.sequence + 1, true, Vec::from_iter(node.disk.clone()));
+            let orders = deposed.heartbeat(its_time, &beat);
+            if orders.delete.iter().any(|block| self.blocks.is_needed(*block)) {
+                self.tell("deposed leader would delete", index);
+            }
+            self.follow(index, orders);
+        }
     }
 
     pub fn drain_data_node(&mut self, index: usize, draining: bool) {
@@ -134,38 +169,55 @@ impl World {
         self.blocks.nodes[index].disk.keys().all(|block| self.blocks.sound_on(*block).count() >= REPLICAS)
     }
 
-    fn beat(&mut self, index: usize) {
-        self.after(1000, move |world| world.beat(index));
-        let (is_reached, is_late, is_unanswered) = (self.reaches(index), self.is_unlucky(0.05), self.is_unlucky(0.05));
+    fn describe(
+        &self,
+        index: usize,
+        sequence: u64,
+        is_full: bool,
+        replicas: Vec<(BlockId, ReplicaState)>,
+    ) -> Heartbeat {
+        let (address, rack) =
+            (Address { node: NodeId(index as u64), url: String::new() }, self.machines[index].rack.to_string());
+        Heartbeat {
+            cluster: ClusterId(0),
+            address,
+            rack,
+            sequence,
+            is_full,
+            replicas,
+            copied: Vec::new(),
+            free: 100 * LEN,
+            transfers: 0,
+        }
+    }
+
+    /// Nothing, if it would not reach the leader.
+    fn heartbeat_of(&mut self, index: usize) -> Option<Heartbeat> {
+        let is_reached = self.reaches(index) && self.blocks.nodes[index].term == self.blocks.term;
         let node = &mut self.blocks.nodes[index];
         let (is_full, touched) = (!std::mem::take(&mut node.is_in_step), std::mem::take(&mut node.touched));
         if !is_reached {
-            return;
+            return None;
         }
         node.sequence += 1;
         let state = |id| (id, node.disk.get(&id).copied().unwrap_or(ReplicaState::Gone));
-        let beat = Heartbeat {
-            cluster: ClusterId(0),
-            address: Address { node: NodeId(index as u64), url: String::new() },
-            rack: self.machines[index].rack.to_string(),
-            sequence: node.sequence,
-            is_full,
-            replicas: if is_full {
-                Vec::from_iter(node.disk.clone())
-            } else {
-                touched.into_iter().map(state).collect()
-            },
-            copied: std::mem::take(&mut node.copied),
-            free: 100 * LEN,
-            transfers: 0,
-        };
+        let replicas =
+            if is_full { Vec::from_iter(node.disk.clone()) } else { touched.into_iter().map(state).collect() };
+        let (sequence, copied) = (node.sequence, std::mem::take(&mut node.copied));
+        Some(Heartbeat { copied, ..self.describe(index, sequence, is_full, replicas) })
+    }
+
+    fn beat(&mut self, index: usize) {
+        self.after(1000, move |world| world.beat(index));
+        let (is_late, is_unanswered, term) = (self.is_unlucky(0.05), self.is_unlucky(0.05), self.blocks.term);
+        let Some(beat) = self.heartbeat_of(index) else { return };
         let deliver = move |world: &mut World| {
             let now = world.uptime();
             world.blocks.map.heartbeat(now, &beat)
         };
         if is_late {
             let again = deliver.clone();
-            self.within(4000, move |world| _ = again(world));
+            self.within(4000, move |world| _ = (world.blocks.term == term).then(|| again(world)));
         }
         if !is_late || self.random.random() {
             let orders = deliver(self);
@@ -175,7 +227,10 @@ impl World {
         }
     }
 
-    fn follow(&mut self, index: usize, Orders { report_all, delete, copy, .. }: Orders) {
+    fn follow(&mut self, index: usize, orders: Orders) {
+        let Some(Orders { report_all, delete, copy, .. }) = orders.unless_before(self.blocks.nodes[index].term) else {
+            return self.tell("late orders refused", index);
+        };
         self.blocks.nodes[index].is_in_step = !report_all;
         for block in delete {
             self.tell("block deleted", (index, block));

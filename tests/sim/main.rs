@@ -37,6 +37,7 @@ fn every_seed_is_safe_and_then_settles() {
         "dismissed",
         "block copied",
         "over quota",
+        "deposed leader would delete",
         "job finished",
         "output adopted",
         "running attempt adopted",

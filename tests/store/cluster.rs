@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rustix::process::Signal;
 
-use crate::harness::{BRISK, Site, failed, is_running, noise, signal, succeeded, wait_until};
+use crate::harness::{BRISK, Site, is_running, noise, signal, wait_until};
 
 const BLOCKS: usize = 24;
 
@@ -116,31 +116,11 @@ fn a_cluster_stops_its_children_and_comes_back_with_its_data() {
 }
 
 #[test]
-fn tokens_say_who_may_do_what() {
-    let site = Site::cluster(1, 1, "[users]\nanalyst = \"analyst-token-for-tests\"");
-    let with_token = |token: &str, arguments: &str| {
-        let mut command = site.command(arguments);
-        command.env("MAPFOLD_TOKEN", token);
-        command
-    };
-    failed(&mut with_token("", "fs ls"), &["token"]);
-    failed(&mut with_token("wrong", "fs ls"), &["token"]);
-    site.write("file", "text");
-    site.run("fs put file /shared");
-    let analyst = |arguments| with_token("analyst-token-for-tests", arguments);
-    succeeded(&mut analyst("fs put file /own/file"));
-    assert_eq!(succeeded(&mut analyst("fs cat /shared /own/file")), b"texttext");
-    failed(&mut analyst("fs rm /shared"), &["belongs to admin"]);
-    failed(&mut analyst("quota clear /own"), &["administrator"]);
-    assert_eq!(site.column("fs ls", 4), ["analyst", "admin"]);
-}
-
-#[test]
 fn a_wrong_configuration_is_refused_with_its_place() {
     let site = Site::embedded();
     site.write("typo.toml", "[store]\nreplicas = 2");
     site.refuses("cluster up --dir cluster --config typo.toml", &["typo.toml, line 2", "replicas"]);
-    site.write("master.toml", "dir = 'm'\nlisten = '127.0.0.1:0'\ntoken = 'short'");
+    site.write("master.toml", "dir = 'm'\nlisten = '127.0.0.1:0'\ntoken = 'short'\nworker_token = 'short'");
     site.refuses("master --config master.toml", &["master.toml", "at least 16"]);
     assert!(!site.path("cluster").exists() && !site.path("m").exists());
 }

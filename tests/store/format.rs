@@ -38,7 +38,23 @@ fn every_version_opens_whole() {
         failed(&mut site.script("INSERT INTO trips (city) VALUES ('Lima')"), &["NOT NULL"]);
         assert_eq!(site.sql("DELETE FROM trips WHERE id = 1; SELECT count(*) FROM trips"), "2");
 
-        site.start_cluster(2, 1);
+        if version >= 2 {
+            site.start_cluster(2, 1);
+            assert_eq!(site.column("cluster masters", 0).len(), 1 + 3);
+            assert_eq!(site.column("user grants", 2), ["analyst"]);
+            assert_eq!(
+                succeeded(
+                    site.command("fs cat /raw/numbers.txt")
+                        .env("MAPFOLD_USER", "analyst")
+                        .env("MAPFOLD_PASSWORD", "a fixture's password")
+                )
+                .len(),
+                3893
+            );
+            site.run("cluster restore names.backup --dir restored");
+        } else {
+            site.start("--masters 2 --workers 2");
+        }
         holds_its_files(&site, 3);
     }
 }
@@ -48,10 +64,11 @@ fn a_newer_format_is_refused_untouched() {
     let site = unpacked(FORMAT_VERSION);
     for file in files_under(site.dir.path()).iter().filter(|file| file.ends_with("FORMAT")) {
         let text = fs::read_to_string(file).unwrap();
-        fs::write(file, text.replace(&FORMAT_VERSION.to_string(), &(FORMAT_VERSION + 1).to_string())).unwrap();
+        let (kind, version) = text.trim().rsplit_once(' ').unwrap();
+        fs::write(file, format!("{kind} {}", version.parse::<u32>().unwrap() + 1)).unwrap();
     }
     let shared = "listen = '127.0.0.1:0'\ntoken = 'a-token-for-this-test'";
-    site.write("master.toml", format!("dir = 'cluster/master-1'\n{shared}"));
+    site.write("master.toml", format!("dir = 'cluster/master-1'\nworker_token = 'a-token-for-its-workers'\n{shared}"));
     site.write("worker.toml", format!("dir = 'cluster/worker-1'\nmasters = ['grpc://127.0.0.1:0']\n{shared}"));
     let contents =
         || Vec::from_iter(files_under(site.dir.path()).into_iter().map(|file| (fs::read(&file).unwrap(), file)));

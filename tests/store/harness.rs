@@ -123,6 +123,7 @@ impl Site {
         std::io::BufRead::read_line(&mut std::io::BufReader::new(child.stdout.take().unwrap()), &mut url).unwrap();
         assert!(url.starts_with("grpc"), "{role} {number} did not start");
         self.endpoint[format!("{role}s")][number - 1]["pid"] = child.id().into();
+        self.endpoint[format!("{role}s")][number - 1]["url"] = url.trim().into();
         self.daemons.push(Daemon(child));
     }
 

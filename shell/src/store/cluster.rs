@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Subcommand;
-use mapfold_client::{Client, Outcome};
+use mapfold_client::{Client, Login, Outcome};
 use mapfold_server::daemon::{self, MAX_MASTERS, Shape};
 use mapfold_storage::names::Command as Change;
 use mapfold_storage::protocol::{Census, MasterStatus, NodeStatus};
@@ -177,7 +177,7 @@ fn drain(target: &Target, name: &str, cancel: bool) -> Result {
 
 /// Whether a worker is running tasks, or may still be given some.
 fn has_tasks(urls: &str, worker: &str) -> Result<bool> {
-    let mut client = Client::connect(urls, &std::env::var("MAPFOLD_TOKEN").unwrap_or_default())?;
+    let mut client = Client::connect_as(urls, Login::from_env()?)?;
     client.set_variable("url", worker)?;
     let sql = "SELECT url FROM system.workers WHERE url = :url AND (running > 0 OR state <> 'draining')";
     let Outcome::Rows(mut batches) = client.execute(sql)? else { return Ok(false) };

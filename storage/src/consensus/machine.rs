@@ -174,7 +174,7 @@ mod tests {
     fn the_commands_of_an_earlier_term_change_nothing() {
         let (_dir, _, Machine { names, .. }) = block_on(OnDisk.build()).unwrap();
         let found = [Entry::now(User::admin(), None, Command::Found { cluster: ClusterId(1) })];
-        let commands = |term| Proposal::Commands { term, entries: postcard::to_stdvec(&found).unwrap().into() };
+        let commands = |term| Proposal::Commands { term, entries: postcard::to_stdvec(&found[..]).unwrap().into() };
         let decide = |index, proposal| {
             let log_id = openraft::testing::log_id::<Types>(1, MasterId(1), index);
             follow(&names, EntryOf::<Types> { log_id, payload: EntryPayload::Normal(proposal) }, Durability::None)

@@ -20,6 +20,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use openraft::async_runtime::WatchReceiver;
+use openraft::metrics::RaftServerMetrics;
 use openraft::storage::RaftLogStorage;
 use openraft::type_config::alias::{LeaderIdOf, VoteOf};
 use openraft::{Config, LinearizerOption, LogId, Membership, Raft, ServerState, SnapshotPolicy, StoredMembership};
@@ -43,8 +44,6 @@ const ELECTION_MS: (u64, u64) = (400, 800);
 const LEADER_SILENCE: Duration = Duration::from_millis(ELECTION_MS.0 + ELECTION_MS.1);
 /// An election and a second round. A master without a leader for this long says that there is no majority.
 const NO_MAJORITY_AFTER: Duration = Duration::from_millis(3500);
-/// The log is cut after so many entries, and keeps as many. A master that is further behind is sent the names.
-const LOG_ENTRIES: u64 = 1000;
 
 openraft::declare_raft_types!(pub(crate) Types: D = Proposal, R = Decided, NodeId = MasterId, Node = Member);
 
@@ -101,8 +100,16 @@ pub(crate) struct Consensus {
 }
 
 impl Consensus {
-    /// A master without a log begins one, unless it `joins` others.
-    pub async fn start(dir: &Path, names: Arc<Names>, me: Member, peers: Peers, joins: bool) -> Result<Consensus> {
+    /// A master without a log begins one, unless it `joins` others. The log is cut after each
+    /// `log_entries`, and keeps as many.
+    pub async fn start(
+        dir: &Path,
+        names: Arc<Names>,
+        me: Member,
+        peers: Peers,
+        joins: bool,
+        log_entries: u64,
+    ) -> Result<Consensus> {
         let (id, mut log) = Log::open(dir)?;
         match Position::of(&names)? {
             None if !joins => begin_log(&names, &mut log, id, &me).await?,
@@ -123,8 +130,8 @@ impl Consensus {
             // A leader that restarts must not depose the one that was elected meanwhile.
             enable_leader_restore: Some(false),
             enable_local_lease_read: Some(true),
-            snapshot_policy: SnapshotPolicy::LogsSinceLast(LOG_ENTRIES),
-            max_in_snapshot_log_to_keep: LOG_ENTRIES,
+            snapshot_policy: SnapshotPolicy::LogsSinceLast(log_entries),
+            max_in_snapshot_log_to_keep: log_entries,
             backoff: Some("50ms 100ms ...200ms".into()),
             ..Config::default()
         };
@@ -142,8 +149,11 @@ impl Consensus {
     /// Waits until this master is elected and has applied all that came before. An error is final.
     pub async fn begin_term(&self) -> Result<Mandate> {
         loop {
-            let is_decided = |state| matches!(state, ServerState::Leader | ServerState::Shutdown);
-            let is_running = self.raft.server_metrics().wait_until(|now| is_decided(now.state)).await.is_ok();
+            let is_decided = |now: &RaftServerMetrics<Types>| match now.state {
+                ServerState::Leader => now.membership_config.voter_ids().any(|id| id == now.id),
+                state => state == ServerState::Shutdown,
+            };
+            let is_running = self.raft.server_metrics().wait_until(is_decided).await.is_ok();
             self.raft.metrics().borrow_watched().running_state.clone().map_err(failed)?;
             match self.raft.client_write(Proposal::BeginTerm).await {
                 Ok(written) => return Ok(Mandate { term: written.data.term, leadership: written.log_id.leader_id }),
@@ -187,6 +197,10 @@ impl Consensus {
         }
     }
 
+    pub fn has_vote(&self) -> bool {
+        self.raft.voter_ids().any(|id| id == self.post.id)
+    }
+
     pub fn voters(&self) -> usize {
         self.raft.voter_ids().count()
     }
@@ -197,7 +211,7 @@ impl Consensus {
         let leader = leader.filter(|id| *id != self.post.id && heard.elapsed() < LEADER_SILENCE);
         match (leader, self.voters()) {
             (Some(id), _) => Role::Following(self.post.address(id, &Member::default())),
-            _ if self.raft.voter_ids().all(|id| id != self.post.id) => Role::Outside,
+            _ if !self.has_vote() => Role::Outside,
             (None, masters @ 2..) if heard.elapsed() >= NO_MAJORITY_AFTER => Role::Outvoted { masters },
             (None, _) => Role::Electing,
         }

@@ -66,7 +66,15 @@ impl NameNode {
         settings.check()?;
         let names = Arc::new(Names::open(&dir, Sharing::OneProcess)?);
         let auth = Authenticator::with(&token, Some(&worker_token), Some(names.clone()));
-        let consensus = block_on(Consensus::start(&dir, names, member, Peers::new(&token)?, !join.is_empty()))?.into();
+        let consensus = block_on(Consensus::start(
+            &dir,
+            names,
+            member,
+            Peers::new(&token)?,
+            !join.is_empty(),
+            settings.log_entries,
+        ))?
+        .into();
         let standing = watch::Sender::new(Standing { cluster: None, masters: Vec::new(), role: Role::Electing });
         let core = Arc::new(Core { consensus, auth, reign: Default::default(), standing, stopped: Default::default() });
         let (ruling, kept, mut upkeep) = (core.clone(), core.clone(), JoinSet::new());

@@ -202,7 +202,12 @@ impl Reign {
                 reply(caller.check_admin().and_then(|()| block_on(self.within(self.consensus.add(&url)))))
             }
             Request::RemoveMaster(name) => {
-                reply(caller.check_admin().and_then(|()| block_on(self.within(self.consensus.remove(&name)))))
+                caller.check_admin()?;
+                block_on(self.within(self.consensus.remove(&name)))?;
+                if !self.consensus.has_vote() {
+                    self.end(Error::NotLeader);
+                }
+                reply(Ok(()))
             }
         })
     }

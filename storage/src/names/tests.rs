@@ -123,7 +123,7 @@ fn a_repeated_request_is_applied_once() {
     let names = founded();
     put(&names, "/a", 1).unwrap();
     let (request, command) = (Some(RequestId(7)), rename("/a", "/b"));
-    let entry = Entry { at_ms: wall_clock_ms(), user: User::admin(), request, command };
+    let entry = Entry::now(User::admin(), request, command);
     assert_eq!(names.apply(&[entry.clone(), entry]).unwrap().outcomes, [Ok(()), Ok(())]);
 }
 
@@ -179,4 +179,90 @@ fn random_commands_keep_usage_exact_and_replay_the_same() {
     let copy = Names::in_memory().unwrap();
     copy.apply(&names.log().unwrap()).unwrap();
     assert_eq!(everything(&copy), everything(&names));
+}
+
+fn user(names: &Names, name: &str) -> User {
+    let user = User { name: name.into(), is_admin: false };
+    names.run(Command::Account(AccountChange::Add(user.clone(), Secret::token(name)))).unwrap();
+    user
+}
+
+fn seen(names: &Names, user: &User, pattern: &str) -> Result<String> {
+    let Answer::Listings(all) = names.query(user, &Query::Glob { pattern: path(pattern), levels: u32::MAX })? else {
+        unreachable!()
+    };
+    Ok(all.iter().flatten().map(|status| status.path.as_str()).collect::<Vec<_>>().join(" "))
+}
+
+fn is_denied<T>(outcome: Result<T>) -> bool {
+    matches!(outcome, Err(Error::Denied(_)))
+}
+
+#[test]
+fn a_grant_on_a_path_shows_only_that_and_follows_it() {
+    let names = Names::in_memory().unwrap();
+    names.run(Command::Found { cluster: ClusterId(1) }).unwrap();
+    let [alice, bob] = ["alice", "bob"].map(|name| user(&names, name));
+    let run = |user: &User, command| names.run_as(user.clone(), command);
+    let make = |user, at| run(user, Command::MakeDirectory { path: path(at) });
+    let remove = |user, at| run(user, Command::Remove { paths: vec![path(at)], recursive: true });
+    let grant = |user, on, right| run(user, Command::Grant { on: Object::Path(path(on)), to: "bob".into(), right });
+    ["/a/open/x", "/a/open-not", "/a/shut"].into_iter().for_each(|at| make(&alice, at).unwrap());
+    assert_eq!(seen(&names, &bob, "/").unwrap(), "/");
+    assert!(is_denied(seen(&names, &bob, "/a/shut")) && is_denied(seen(&names, &bob, "/a/absent")));
+    assert!(is_denied(make(&bob, "/a/shut")) && is_denied(remove(&bob, "/a/absent")));
+    assert!(is_denied(grant(&bob, "/a", Right::Read)) && is_denied(grant(&alice, "/", Right::Read)));
+
+    grant(&alice, "/a/open", Right::Read).unwrap();
+    assert_eq!(seen(&names, &bob, "/").unwrap(), "/ /a /a/open /a/open/x");
+    assert_eq!(seen(&names, &bob, "/*/*").unwrap(), "/a/open /a/open/x");
+    assert!(is_denied(make(&bob, "/a/open/y")) && is_denied(grant(&bob, "/a/open", Right::Write)));
+
+    grant(&alice, "/a/open", Right::Write).unwrap();
+    run(&alice, rename("/a", "/b")).unwrap();
+    make(&bob, "/b/open/y").and(remove(&bob, "/b/open/x")).unwrap();
+    assert!(is_denied(remove(&bob, "/b/open")));
+    assert_eq!(seen(&names, &alice, "/b/open").unwrap(), "/b/open /b/open/y");
+
+    remove(&alice, "/b").and(make(&alice, "/b/open")).and(make(&alice, "/a/open")).unwrap();
+    assert_eq!(seen(&names, &bob, "/").unwrap(), "/");
+}
+
+#[test]
+fn whoever_makes_the_first_table_has_no_rights_over_the_next() {
+    let names = Names::in_memory().unwrap();
+    names.run(Command::Found { cluster: ClusterId(1) }).unwrap();
+    let [alice, bob] = ["alice", "bob"].map(|name| user(&names, name));
+    let run = |user: &User, command| names.run_as(user.clone(), command);
+    let create = |user, name: &str| {
+        let table = NewTable {
+            name: name.into(),
+            kind: TableKind::Stored,
+            definition: Vec::new(),
+            replaces: None,
+            files: Vec::new(),
+        };
+        run(user, Command::CreateTable { lease: None, table }).unwrap()
+    };
+    let read = |name: &str| names.query(&bob, &Query::Table { name: name.into() });
+    assert!(run(&bob, Command::MakeDirectory { path: path("/tables/hers") }).is_err());
+    create(&bob, "his");
+    create(&alice, "hers");
+    assert_eq!(seen(&names, &bob, "/tables").unwrap(), "/tables /tables/his");
+    assert!(
+        is_denied(read("hers"))
+            && is_denied(run(&bob, Command::SetReplication { path: path("/tables"), replication: 1 }))
+    );
+    assert!(is_denied(run(
+        &bob,
+        Command::Grant { on: Object::Path(path("/tables")), to: "bob".into(), right: Right::Read }
+    )));
+
+    run(&alice, Command::Grant { on: Object::Table("HERS".into()), to: PUBLIC.into(), right: Right::Read }).unwrap();
+    run(&alice, Command::RenameTable { from: "hers".into(), to: "ours".into() }).unwrap();
+    create(&alice, "hers");
+    let Ok(Answer::Table(Some(TableSnapshot { table, .. }))) = read("ours") else { panic!("the grant was lost") };
+    run(&alice, Command::DropTable { name: "ours".into(), created: table.created }).unwrap();
+    create(&alice, "ours");
+    assert!(is_denied(read("hers")) && is_denied(read("ours")));
 }

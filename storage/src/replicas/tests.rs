@@ -25,7 +25,7 @@ struct Cluster {
 
 impl Cluster {
     fn new(racks: &[&'static str]) -> Cluster {
-        let map = ReplicaMap::new(Settings::default(), 1, LogIndex(1), 0);
+        let map = ReplicaMap::new(Settings::default(), 0, LogIndex(1), 0);
         let mut cluster =
             Cluster { map, nodes: Vec::new(), now: Duration::ZERO, written: Vec::new(), copies: Vec::new() };
         racks.iter().for_each(|rack| cluster.add(rack));
@@ -197,7 +197,7 @@ fn a_draining_node_empties_and_a_new_one_fills() {
 fn nothing_is_deleted_until_the_blocks_are_reported() {
     let mut cluster = Cluster::new(&["a", "a"]);
     let (listed, stray) = (BlockId { lease: LEASE, serial: 1 }, BlockId { lease: LEASE, serial: 2 });
-    cluster.map = ReplicaMap::new(Settings::default(), 1, LogIndex(9), 0);
+    cluster.map = ReplicaMap::new(Settings::default(), 0, LogIndex(9), 0);
     (0..2).for_each(|node| cluster.record(node, false));
     cluster.keep(listed, 1);
     cluster.nodes[0].blocks.insert(stray, ReplicaState::Sound);

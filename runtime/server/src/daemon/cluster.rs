@@ -15,7 +15,7 @@ use tokio::process::{ChildStdin, Command};
 use tokio::task::JoinSet;
 
 use super::config::{ClusterConfig, MasterConfig, WorkerConfig, any_loopback_port};
-use super::local::{Home, Local, write_private};
+use super::local::{Home, Local, Process, write_private};
 use super::{Lifetime, blocking, failed_to, machine, run, stop_request};
 
 /// After this, a child that has been told to stop is killed.
@@ -36,8 +36,7 @@ pub struct Shape {
 struct Master {
     file: PathBuf,
     config: MasterConfig,
-    pid: Option<u32>,
-    url: String,
+    process: Process,
 }
 
 #[derive(Default)]
@@ -72,7 +71,7 @@ impl Children {
         first.ports().check()?;
         first.tls.iter().flat_map(|tls| &tls.ca).for_each(|ca| mapfold_storage::tls::trust(ca));
         let mut masters = self.start_masters(home, &first, shape.masters).await?;
-        let master_urls: Vec<String> = masters.iter().map(|master| master.url.clone()).collect();
+        let master_urls: Vec<String> = urls_of(&masters);
 
         let (mut described, mut urls) = (Vec::new(), Vec::new());
         for index in 0..shape.workers {
@@ -92,27 +91,18 @@ impl Children {
                 slots: NonZeroUsize::new(local.slots.unwrap_or(machine.slots / shape.workers).max(1)),
                 allow_paths: first.allow_paths.clone(),
             };
-            let (pid, url) = self.start("worker", &home.dir.join(format!("{name}.toml")), &worker).await?;
-            described.push(json!({"pid": pid, "rack": worker.rack, "dir": home.dir.join(name).to_string_lossy()}));
+            let Process { pid, url, web } =
+                self.start("worker", &home.dir.join(format!("{name}.toml")), &worker).await?;
+            let dir = home.dir.join(name);
+            described.push(json!({"pid": pid, "rack": worker.rack, "dir": dir.to_string_lossy(), "web": web}));
             urls.push(url);
         }
         let has_all = move |store: &Store| {
             let nodes = store.nodes()?;
-            Ok(urls.iter().all(|url| nodes.iter().any(|node| node.is_live && node.address.url == *url)).then_some(()))
+            Ok(urls.iter().all(|url| nodes.iter().any(|node| node.is_live && node.address.url == *url)))
         };
         self.until(&master_urls, &first.token, has_all).await?;
-        let url = master_urls[0].clone();
-        let pages = move |store: &Store| {
-            let all = store.masters()?;
-            Ok(all.iter().find(|master| master.url == url).or(all.first()).and_then(|master| master.web.clone()))
-        };
-        let web = self.until(&master_urls, &first.token, pages).await?;
-        home.publish(
-            &first.token,
-            &web,
-            &Vec::from_iter(masters.iter().map(|master| master.pid).zip(master_urls)),
-            &described,
-        )?;
+        home.publish(&first.token, &Vec::from_iter(masters.iter().map(|master| master.process.clone())), &described)?;
 
         let report_exits = async {
             while let Some(exit) = self.exits.join_next().await {
@@ -121,8 +111,11 @@ impl Children {
         };
         let pass_on = |new: MasterConfig| {
             masters.iter_mut().try_for_each(|master| {
-                master.config.take_changeable(new.clone());
-                write_config(&master.file, &master.config)
+                if master.config.take_changeable(new.clone()) {
+                    write_config(&master.file, &master.config)
+                } else {
+                    Ok(())
+                }
             })
         };
         match tokio::join!(report_exits, local.follow(home, pass_on)).1 {}
@@ -135,41 +128,35 @@ impl Children {
             (1..=MAX_MASTERS).filter(|n| *n <= at_least || has_data(n)).partition(has_data);
         let mut masters: Vec<Master> = Vec::new();
         for number in old.iter().chain(&new) {
-            let (name, mut urls) =
-                (format!("master-{number}"), Vec::from_iter(masters.iter().map(|master| master.url.clone())));
+            let (name, join) = (format!("master-{number}"), urls_of(&masters));
             let file = home.dir.join(format!("{name}.toml"));
-            let mut config = MasterConfig { dir: name.into(), join: urls.clone(), ..first.clone() };
+            let mut config = MasterConfig { dir: name.into(), join, ..first.clone() };
             if *number > 1 {
                 (config.listen, config.url, config.web) = (any_loopback_port(), None, any_loopback_port());
             }
-            let (pid, url) = self.start("master", &file, &config).await?;
+            let process = self.start("master", &file, &config).await?;
+            let url = process.url.clone();
             // Started again by hand, it must be where its workers look for it.
-            config.listen = url
-                .rsplit('/')
-                .next()
-                .and_then(|place| place.parse().ok())
-                .filter(|_| config.url.is_none())
-                .unwrap_or(config.listen);
-            masters.push(Master { file, config, pid, url: url.clone() });
+            if let (None, Some(Ok(address))) = (&config.url, url.rsplit('/').next().map(str::parse)) {
+                config.listen = address;
+            }
+            masters.push(Master { file, config, process });
             if new.contains(number) {
-                urls.push(url.clone());
-                let has_vote = move |store: &Store| {
-                    Ok(store.masters()?.iter().any(|master| master.url == url && master.is_voter).then_some(()))
-                };
-                self.until(&urls, &first.token, has_vote).await?;
+                let has_vote =
+                    move |store: &Store| Ok(store.masters()?.iter().any(|master| master.url == url && master.is_voter));
+                self.until(&urls_of(&masters), &first.token, has_vote).await?;
             }
         }
-        let urls: Vec<String> = masters.iter().map(|master| master.url.clone()).collect();
-        for Master { file, config, url, .. } in &mut masters {
-            config.join = urls.iter().filter(|other| *other != url).cloned().collect();
+        let urls = urls_of(&masters);
+        for Master { file, config, process } in &mut masters {
+            config.join = urls.iter().filter(|other| **other != process.url).cloned().collect();
             write_config(file, config)?;
         }
         masters.sort_by(|a, b| a.file.cmp(&b.file));
         Ok(masters)
     }
 
-    /// Gives the child's process id and URL.
-    async fn start(&mut self, role: &str, file: &Path, config: &impl Serialize) -> Result<(Option<u32>, String)> {
+    async fn start(&mut self, role: &str, file: &Path, config: &impl Serialize) -> Result<Process> {
         write_config(file, config)?;
         let name = file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let failed = failed_to(format!("start {name}"));
@@ -187,24 +174,25 @@ impl Children {
             let status = child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
             format!("{name} has ended ({status})")
         });
-        match BufReader::new(stdout).lines().next_line().await.map_err(&failed)? {
-            Some(url) => Ok((pid, url)),
+        let mut lines = BufReader::new(stdout).lines();
+        match lines.next_line().await.map_err(&failed)?.zip(lines.next_line().await.map_err(&failed)?) {
+            Some((url, web)) => Ok(Process { pid, url, web }),
             None => Err(Error::Io(self.exits.join_next().await.and_then(Result::ok).unwrap_or_default())),
         }
     }
 
-    /// Asks until `look` finds something. Fails if a child ends meanwhile.
-    async fn until<T: Send + 'static>(
+    /// Fails if a child ends meanwhile.
+    async fn until(
         &mut self,
         masters: &[String],
         token: &str,
-        look: impl Fn(&Store) -> Result<Option<T>> + Clone + Send + 'static,
-    ) -> Result<T> {
+        holds: impl Fn(&Store) -> Result<bool> + Clone + Send + 'static,
+    ) -> Result<()> {
         loop {
-            let (masters, token, look) = (masters.to_vec(), token.to_owned(), look.clone());
-            match blocking(move || look(&Store::connect(&masters, &token, None)?)).await {
-                Ok(Some(found)) => return Ok(found),
-                Ok(None) | Err(Error::NoMajority { .. }) => {}
+            let (masters, token, holds) = (masters.to_vec(), token.to_owned(), holds.clone());
+            match blocking(move || holds(&Store::connect(&masters, &token, None)?)).await {
+                Ok(true) => return Ok(()),
+                Ok(false) | Err(Error::NoMajority { .. }) => {}
                 Err(error) => return Err(error),
             }
             if let Ok(exit) = tokio::time::timeout(READY_POLL, self.exits.join_next()).await {
@@ -218,6 +206,10 @@ impl Children {
         let _ = tokio::time::timeout(STOP_TIMEOUT, async { while self.exits.join_next().await.is_some() {} }).await;
         self.exits.shutdown().await;
     }
+}
+
+fn urls_of(masters: &[Master]) -> Vec<String> {
+    masters.iter().map(|master| master.process.url.clone()).collect()
 }
 
 fn write_config(file: &Path, config: &impl Serialize) -> Result<()> {

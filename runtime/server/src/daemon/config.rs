@@ -140,10 +140,17 @@ impl MasterConfig {
         Wanted { listen, url: self.url.as_deref(), web, tls: self.tls.as_ref(), allow_plaintext }
     }
 
-    /// Takes from `new` what may change while a master runs.
-    pub fn take_changeable(&mut self, new: MasterConfig) {
-        (self.tracker, self.scheduler) = (new.tracker, new.scheduler);
-        (self.allow_urls, self.program_user) = (new.allow_urls, new.program_user);
+    /// Takes from `new` what may change while a master runs, and says whether any of it has.
+    pub fn take_changeable(&mut self, new: MasterConfig) -> bool {
+        let MasterConfig { tracker, scheduler, allow_urls, program_user, .. } = new;
+        let is_same = (&tracker, &scheduler, &allow_urls, &program_user)
+            == (&self.tracker, &self.scheduler, &self.allow_urls, &self.program_user);
+        (self.tracker, self.scheduler, self.allow_urls, self.program_user) =
+            (tracker, scheduler, allow_urls, program_user);
+        if !is_same {
+            tracing::info!("the settings that need no restart have changed");
+        }
+        !is_same
     }
 
     pub fn apply(&self, engine: &Engine) -> Result<()> {
@@ -230,13 +237,10 @@ pub(super) async fn follow<T>(
     loop {
         let text = std::fs::read(file).ok();
         if known.as_ref() != Some(&text) {
-            match (load(file).and_then(&mut apply), known.replace(text)) {
-                (Err(error), _) => tracing::warn!("the settings stay as they were: {error}"),
-                (Ok(()), Some(_)) => {
-                    tracing::info!("the settings that need no restart are now as {} has them", file.display())
-                }
-                (Ok(()), None) => {}
-            }
+            known = Some(text);
+            load(file)
+                .and_then(&mut apply)
+                .unwrap_or_else(|error| tracing::warn!("the settings stay as they were: {error}"));
         }
         tokio::time::sleep(RELOAD_INTERVAL).await;
     }

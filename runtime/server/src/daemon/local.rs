@@ -4,15 +4,17 @@ use std::convert::Infallible;
 use std::fs::{self, File};
 use std::io::Write;
 use std::net::SocketAddr;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use mapfold_files::LocalFileSystem;
 use mapfold_storage::{Authenticator, Error, Result, Settings, account_routes, fresh_token};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::config::{self, ClusterConfig, MasterConfig, any_loopback_port};
-use super::{Lifetime, engine_failed, machine, make_private, run, stop_request};
+use super::{Lifetime, engine_failed, machine, run, stop_request};
 use crate::{Engine, EngineConfig, flight, web};
 
 /// A server on this machine, as the command line describes it.
@@ -32,12 +34,20 @@ pub(super) struct Home {
     _claim: File,
 }
 
+/// A daemon that runs.
+#[derive(Clone, Serialize)]
+pub(super) struct Process {
+    pub pid: Option<u32>,
+    pub url: String,
+    pub web: String,
+}
+
 pub fn serve(local: &Local) -> Result<()> {
     let (home, config) = local.claim()?;
     if config.store != Settings::default() || config.keep_free.is_some() {
         return Err(Error::Invalid("[store] and keep_free are settings of a cluster, not of `serve`".into()));
     }
-    let (machine, config) = (machine()?, local.master(&home, config)?);
+    let (machine, mut config) = (machine()?, local.master(&home, config)?);
     let ports = config.ports().open()?;
     let (memory, slots) = (local.memory.unwrap_or(machine.memory), local.slots.unwrap_or(machine.slots));
     let confined = Arc::new(LocalFileSystem::within(config.allow_paths.clone()));
@@ -53,10 +63,14 @@ pub fn serve(local: &Local) -> Result<()> {
         let leading = engine.clone();
         let pages = web::Site::master(&ports.web_url, auth.clone(), move || web::Lead::Leading(leading.clone())).open();
         let routes = flight::add_routes(account_routes(store, auth.clone()), engine.clone(), auth);
-        home.publish(&config.token, &ports.web_url, &[(Some(std::process::id()), ports.url.clone())], &[])?;
+        home.publish(
+            &config.token,
+            &[Process { pid: Some(std::process::id()), url: ports.url.clone(), web: ports.web_url.clone() }],
+            &[],
+        )?;
         tokio::select! {
             failed = ports.serve(routes, pages) => failed,
-            never = local.follow(&home, |config| config.apply(&engine)) => match never {},
+            never = local.follow(&home, |new| if config.take_changeable(new) { config.apply(&engine) } else { Ok(()) }) => match never {},
             () = stopped => Ok(()),
         }
     });
@@ -68,7 +82,7 @@ impl Local {
     pub(super) fn claim(&self) -> Result<(Home, ClusterConfig)> {
         let config = self.config.as_deref().map(ClusterConfig::load).transpose()?.unwrap_or_default();
         let dir = std::path::absolute(&self.dir).map_err(Error::at(&self.dir))?;
-        make_private(&dir)?;
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir).map_err(Error::at(&dir))?;
         let claim = File::open(&dir).map_err(Error::at(&dir))?;
         claim.try_lock().map_err(|_| Error::Io(format!("a server is already running in {}", dir.display())))?;
 
@@ -117,10 +131,9 @@ impl Home {
         }
     }
 
-    /// Says that the server is ready. Each master comes as its process id and URL.
-    pub fn publish(&self, token: &str, web: &str, masters: &[(Option<u32>, String)], workers: &[Value]) -> Result<()> {
-        let (file, url) = (self.dir.join("endpoint.json"), &masters[0].1);
-        let masters: Vec<Value> = masters.iter().map(|(pid, url)| json!({"pid": pid, "url": url})).collect();
+    /// Says that the server is ready.
+    pub fn publish(&self, token: &str, masters: &[Process], workers: &[Value]) -> Result<()> {
+        let (file, Process { url, web, .. }) = (self.dir.join("endpoint.json"), &masters[0]);
         let endpoint = json!({"url": url, "token": token, "web": web, "masters": masters, "workers": workers});
         write_private(&file, &format!("{endpoint:#}\n"))?;
         tracing::info!("ready at {url}; the token is in {}", file.display());

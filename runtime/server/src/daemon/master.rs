@@ -14,7 +14,7 @@ use tonic::service::Routes;
 
 use super::config::{self, MasterConfig};
 use super::door::{Door, Office};
-use super::{Lifetime, announce, blocking, engine_failed, failed_to, machine, make_private, run, stop_request};
+use super::{Lifetime, announce, blocking, engine_failed, failed_to, machine, run, stop_request};
 use crate::cluster::tracker_service;
 use crate::tables::Storage;
 use crate::{Engine, flight, web};
@@ -24,7 +24,7 @@ const NAMES: &str = "names";
 
 pub fn master(file: &Path, lifetime: Lifetime) -> Result<()> {
     let config = MasterConfig::load(file)?;
-    make_private(&config.dir)?;
+
     let ports = config.ports().open()?;
     let name_node = NameNode::open(NameNodeOptions {
         dir: config.dir.join(NAMES),
@@ -46,9 +46,9 @@ pub fn master(file: &Path, lifetime: Lifetime) -> Result<()> {
         let stopped = stop_request(lifetime)?;
         // By custom this asks for a reload. The file is watched anyway, so it need only do no harm.
         let _hangups = signal(SignalKind::hangup()).map_err(failed_to("catch SIGHUP"))?;
-        announce(&url);
+        announce(&url, &ports.web_url);
         let reconfigure = |new: MasterConfig| {
-            latest.send_modify(|config| config.take_changeable(new));
+            latest.send_if_modified(|config| config.take_changeable(new));
             Ok(())
         };
         let outcome = tokio::select! {
@@ -99,7 +99,7 @@ fn take_office(term: Term, config: &MasterConfig, auth: Authenticator, url: &str
     config.apply(&engine)?;
     engine.coordinator().set_url(url);
     engine.lead().unwrap_or_else(|error| tracing::warn!("the running jobs were not taken over: {error}"));
-    
+
     let routes = Routes::new(tracker_service(&engine, auth.clone())?);
     Ok(Office { routes: flight::add_routes(routes, engine.clone(), auth), term, engine })
 }

@@ -1,4 +1,4 @@
-//! The master and the worker. Each prints its URL on stdout, the master once it listens and the
+//! The master and the worker. Each prints its URL and its pages' on stdout, the master once it listens and the
 //! worker once it has joined, and runs until it is told to stop.
 
 mod cluster;
@@ -9,10 +9,8 @@ mod local;
 mod master;
 mod worker;
 
-use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+
 use std::time::Duration;
 
 use mapfold_storage::{Error, Result};
@@ -56,16 +54,9 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + '
     tokio::task::spawn_blocking(work).await.map_err(|panic| Error::Io(panic.to_string()))?
 }
 
-/// Makes a daemon's directory if need be, and closes it to the machine's other users.
-fn make_private(dir: &Path) -> Result<()> {
-    fs::create_dir_all(dir)
-        .and_then(|()| fs::set_permissions(dir, fs::Permissions::from_mode(0o700)))
-        .map_err(Error::at(dir))
-}
-
 /// A daemon does not mind that nobody is listening.
-fn announce(url: &str) {
-    let _ = writeln!(io::stdout(), "{url}");
+fn announce(url: &str, web: &str) {
+    let _ = writeln!(io::stdout(), "{url}\n{web}");
 }
 
 /// Signals are caught from this call on, also before the future is awaited.

@@ -3,14 +3,13 @@
 use mapfold_storage::{Authenticator, DataNode, DataNodeOptions, Error, Result};
 
 use super::config::WorkerConfig;
-use super::{Lifetime, announce, blocking, machine, make_private, run, stop_request};
+use super::{Lifetime, announce, blocking, machine, run, stop_request};
 use crate::cluster::{TaskTracker, TaskTrackerOptions};
 use crate::web::Site;
 
 pub fn worker(config: WorkerConfig, lifetime: Lifetime) -> Result<()> {
-    make_private(&config.dir)?;
     let (machine, ports) = (machine()?, config.ports().open()?);
-    let (url, data_dir) = (ports.url.clone(), config.dir.join("data"));
+    let (url, web, data_dir) = (ports.url.clone(), ports.web_url.clone(), config.dir.join("data"));
     let auth = Authenticator::of_one_token(&config.token);
     run(async {
         let stopped = stop_request(lifetime)?;
@@ -38,7 +37,7 @@ pub fn worker(config: WorkerConfig, lifetime: Lifetime) -> Result<()> {
         let outcome = tokio::select! {
             failed = ports.serve(node.routes().add_service(tracker.shuffle_service()), pages) => failed,
             refused = blocking(move || running.run()) => refused,
-            refused = tracker.run(|| announce(&url)) => refused.map_err(|error| Error::Io(error.to_string())),
+            refused = tracker.run(|| announce(&url, &web)) => refused.map_err(|error| Error::Io(error.to_string())),
             () = stopped => Ok(()),
         };
         node.stop();
