@@ -13,14 +13,18 @@ use crate::{Error, FileInfo, FileSystem, NewFile, OpenFile};
 #[derive(Debug, Clone)]
 pub struct ConfinedFileSystem {
     folders: Vec<PathBuf>,
+    secrets: Vec<PathBuf>,
 }
 
 impl LocalFileSystem {
     /// Allows only what lies within `folders`, which may be none.
     pub fn within(folders: Vec<PathBuf>) -> ConfinedFileSystem {
-        let real = |folder: PathBuf| destination(&std::path::absolute(folder).ok()?);
-        ConfinedFileSystem { folders: folders.into_iter().filter_map(real).collect() }
+        ConfinedFileSystem { folders: destinations(folders), secrets: Vec::new() }
     }
+}
+
+fn destinations(paths: Vec<PathBuf>) -> Vec<PathBuf> {
+    paths.into_iter().filter_map(|path| destination(&std::path::absolute(path).ok()?)).collect()
 }
 
 /// Where a path leads, even if its end does not exist yet or is a pattern.
@@ -32,8 +36,16 @@ fn destination(path: &Path) -> Option<PathBuf> {
 }
 
 impl ConfinedFileSystem {
+    /// Takes out these files and folders, but for any allowed folder that lies within one of them.
+    pub fn except(self, secrets: Vec<PathBuf>) -> Self {
+        Self { secrets: destinations(secrets), ..self }
+    }
+
     fn check(&self, path: &Path) -> io::Result<()> {
-        if destination(path).is_some_and(|real| self.folders.iter().any(|folder| real.starts_with(folder))) {
+        let nearest = |real: &Path, among: &[PathBuf]| {
+            among.iter().filter(|above| real.starts_with(above)).map(|above| above.as_os_str().len()).max()
+        };
+        if destination(path).is_some_and(|real| nearest(&real, &self.folders) > nearest(&real, &self.secrets)) {
             return Ok(());
         }
         Err(Error::invalid(format!("{} is outside the folders that this server allows", path.display()))

@@ -50,3 +50,22 @@ fn only_what_lies_within_the_folders_is_read_or_written() {
     let split = &listed.splits(&[0], u64::MAX).unwrap()[0];
     assert_says(files.read(&listed.reader(), split, &request(&[0])).err().unwrap(), &["outside the folders"]);
 }
+
+#[test]
+fn a_servers_own_files_stay_closed_within_an_open_folder() {
+    let folder = Folder::new();
+    for name in ["a.csv", "server/token.csv", "server/inbox/b.csv", "key.csv"] {
+        folder.put(name, "n\n1\n");
+    }
+    symlink(folder.path("server"), folder.path("door")).unwrap();
+    let paths = |names: [&str; 2]| names.map(|name| folder.path(name).into()).to_vec();
+    let confined = LocalFileSystem::within(paths(["", "server/inbox"])).except(paths(["server", "key.csv"]));
+    let files = Files::default().with_system("file", Arc::new(confined));
+    for name in ["a.csv", "server/inbox"] {
+        assert_eq!(files.list(&folder.path(name)).unwrap().len(), 1);
+    }
+    for name in ["", "key.csv", "server/token.csv", "door/token.csv", "*/token.csv", "server/inbox/../token.csv"] {
+        assert_says(files.list(&folder.path(name)).unwrap_err(), &["outside the folders"]);
+    }
+    assert_says(files.create_raw(&folder.path("server/new.csv")).err().unwrap(), &["outside the folders"]);
+}
