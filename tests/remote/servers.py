@@ -70,12 +70,18 @@ class S3(Server):
         self.folder = tempfile.TemporaryDirectory()
         user = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
         Path(self.folder.name, "s3.json").write_text(json.dumps({"identities": [user]}))
-        names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+        certificate = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=test"
+        certificate += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+        subprocess.run(["openssl", *certificate.split()], cwd=self.folder.name, check=True, capture_output=True)
+        names = ["s3.port.https"]
+        names += [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
         ports = dict(zip(names, free_ports(len(names)), strict=True))
         flags = "-ip=127.0.0.1 -dir=. -s3 -s3.config=s3.json -s3.port.iceberg=0 -master.volumeSizeLimitMB=256"
         flags += " -volume.max=64 -master.telemetry=false -master.peers=none -filer.localSocket=f -s3.localSocket=s"
+        flags += " -s3.cert.file=cert.pem -s3.key.file=key.pem"
         self.start([weed, "server", *flags.split(), *(f"-{name}={port}" for name, port in ports.items())])
         self.endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+        self.tls_endpoint = f"https://127.0.0.1:{ports['s3.port.https']}"
         self.filer = f"http://127.0.0.1:{ports['filer.port']}/buckets/lake"
         self.url = "s3://lake"
         wait_until("SeaweedFS is up", self.is_up)

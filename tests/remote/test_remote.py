@@ -155,6 +155,12 @@ class TestS3(AnyStore, unittest.TestCase):
         query = "SELECT count(*) FROM 's3a://lake/given/nation.parquet'"
         self.assertEqual(self.sql(query, AWS_ACCESS_KEY_ID="", AWS_SECRET_ACCESS_KEY="", **profile), ["25"])
 
+    def test_https_trusts_only_known_authorities(self):
+        query, secure = "SELECT count(*) FROM 's3://lake/given/nation.parquet'", self.server.tls_endpoint
+        authority = f"{self.server.folder.name}/cert.pem"
+        self.assertEqual(self.sql(query, AWS_ENDPOINT_URL=secure, AWS_CA_BUNDLE=authority), ["25"])
+        self.refused(query, "certificate", AWS_ENDPOINT_URL=secure)
+
     def test_wrong_keys_and_a_missing_bucket_are_named(self):
         for sql in ("SELECT * FROM 's3://lake/given/nation.parquet'", "COPY (SELECT 1) TO 's3://lake/x.csv'"):
             self.refused(sql, "s3://lake/", "SignatureDoesNotMatch", "credentials", AWS_SECRET_ACCESS_KEY="wrong-hush")

@@ -7,12 +7,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
-use object_store::{BackoffConfig, ClientConfigKey, RetryConfig};
+use object_store::{BackoffConfig, Certificate, ClientOptions, RetryConfig};
 
 use super::Url;
 use super::failure::{Failure, invalid};
 
 type Environment = BTreeMap<String, String>;
+/// A cause, and its fix.
+type Refusal = (String, &'static str);
 
 /// Rides out throttling, and gives up on a dead server within seconds. The library's own tries for 3 minutes.
 const RETRIES: RetryConfig = RetryConfig {
@@ -34,7 +36,7 @@ pub(super) fn client(url: &Url) -> io::Result<AmazonS3> {
     built.map_err(|error| Failure::from(error).of("reach", url))
 }
 
-fn settings(environment: &Environment) -> Result<AmazonS3Builder, (String, &'static str)> {
+fn settings(environment: &Environment) -> Result<AmazonS3Builder, Refusal> {
     let profile = profile(environment)?;
     let has_own_keys = environment.contains_key("AWS_ACCESS_KEY_ID");
     let from_profile = profile.into_iter().filter(|(name, _)| match name.as_str() {
@@ -44,8 +46,7 @@ fn settings(environment: &Environment) -> Result<AmazonS3Builder, (String, &'sta
     });
     let own = environment.iter().filter(|(name, _)| name.starts_with("AWS_"));
     let all = from_profile.chain(own.map(|(name, value)| (name.to_ascii_lowercase(), value.clone())));
-    // An endpoint that is written with http:// is meant so.
-    let plain = AmazonS3Builder::new().with_config(Key::Client(ClientConfigKey::AllowHttp), "true");
+    let plain = AmazonS3Builder::new().with_client_options(connection(environment)?);
     let builder = all.fold(plain, |builder, (name, value)| match name.parse() {
         Ok(key) => builder.with_config(key, value),
         Err(_) => builder,
@@ -71,8 +72,18 @@ fn settings(environment: &Environment) -> Result<AmazonS3Builder, (String, &'sta
     Ok(builder)
 }
 
+fn connection(environment: &Environment) -> Result<ClientOptions, Refusal> {
+    // An endpoint that is written with http:// is meant so.
+    let options = ClientOptions::new().with_allow_http(true);
+    let Some(file) = environment.get("AWS_CA_BUNDLE") else { return Ok(options) };
+    let authorities = std::fs::read(file).ok().and_then(|pem| Certificate::from_pem_bundle(&pem).ok());
+    let authorities =
+        authorities.ok_or_else(|| (format!("cannot read certificates from {file}"), "check AWS_CA_BUNDLE"))?;
+    Ok(authorities.into_iter().fold(options, ClientOptions::with_root_certificate))
+}
+
 /// The chosen profile's entries in the configuration file, and then in the credentials file.
-fn profile(environment: &Environment) -> Result<Vec<(String, String)>, (String, &'static str)> {
+fn profile(environment: &Environment) -> Result<Vec<(String, String)>, Refusal> {
     let chosen = environment.get("AWS_PROFILE");
     let (name, mut entries) = (chosen.map_or("default", String::as_str), Vec::new());
     for (variable, usual) in [("AWS_CONFIG_FILE", ".aws/config"), ("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials")] {
