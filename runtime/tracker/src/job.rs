@@ -30,6 +30,8 @@ pub(crate) struct Job {
     kept: HashMap<WorkerId, Vec<TaskId>>,
     pub failures: BTreeMap<WorkerId, u32>,
     pub blacklist: Vec<WorkerId>,
+    /// Those of the blacklist on which no task has failed that then succeeded elsewhere.
+    pub suspects: Vec<WorkerId>,
 }
 
 impl Job {
@@ -47,6 +49,7 @@ impl Job {
             kept: HashMap::new(),
             failures: BTreeMap::new(),
             blacklist: Vec::new(),
+            suspects: Vec::new(),
         }
     }
 

@@ -186,6 +186,11 @@ impl JobTracker {
                 for beaten in job.commit(attempt, success, self.now, commands) {
                     self.workers.change(beaten, |worker| worker.slow_until = Some(until));
                 }
+                // A task that fails everywhere, as a program with a mistake does, says nothing of a worker.
+                let failed_on = &job.runs[&attempt.task.run].tasks[attempt.task.index as usize].avoid;
+                for at_fault in job.suspects.extract_if(.., |other| *other != worker && failed_on.contains(other)) {
+                    self.workers.strike(at_fault, self.now, &self.settings);
+                }
             }
             Err(_) if !job.withdraw(attempt) => {}
             Err(Failure::Query(cause)) => self.end_job(attempt.task.job, Some(Cause::Task(cause)), commands),
@@ -229,7 +234,7 @@ impl JobTracker {
         *failures += 1;
         if *failures >= self.settings.blacklist_failures && !job.blacklist.contains(&worker) {
             job.blacklist.push(worker);
-            self.workers.strike(worker, self.now, &self.settings);
+            job.suspects.push(worker);
         }
     }
 

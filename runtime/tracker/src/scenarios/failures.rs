@@ -117,18 +117,34 @@ fn a_worker_is_blacklisted_for_the_job_then_the_cluster_for_a_while_but_never_th
     Stage::default().configure(settings, SchedulerConfig::default()).tell(
         "join w1
          join w2
-         maps 1 4 => launch 1.0.0.1 on w1, launch 1.0.1.1 on w2
+         maps 1 3 => launch 1.0.0.1 on w1, launch 1.0.1.1 on w2
          crash 1.0.0.1 => launch 1.0.2.1 on w1
          crash 1.0.2.1 =>
+         succeed 1.0.1.1 => commit 1.0.1.1, launch 1.0.2.2 on w2
+         succeed 1.0.2.2 => commit 1.0.2.2, launch 1.0.0.2 on w2
          maps 2 2 => launch 2.0.0.1 on w1
          crash 2.0.0.1 => launch 2.0.1.1 on w1
          crash 2.0.1.1 =>
+         succeed 1.0.0.2 => commit 1.0.0.2, 1.0 done, launch 2.0.1.2 on w2
+         succeed 2.0.1.2 => commit 2.0.1.2, launch 2.0.0.2 on w2
          maps 3 1 =>
          wait 29 =>
          wait 2 => launch 3.0.0.1 on w1
-         close 2
          succeed 3.0.0.1 => commit 3.0.0.1, 3.0 done
-         lose w2 => launch 1.0.1.2 on w1",
+         lose w2 => launch 2.0.1.3 on w1",
+    );
+}
+
+#[test]
+fn jobs_that_fail_everywhere_get_no_worker_blacklisted() {
+    let settings = Settings { blacklist_failures: 1, blacklist_jobs: 1, max_task_failures: 2, ..Settings::default() };
+    Stage::default().configure(settings, SchedulerConfig::default()).tell(
+        "join w1
+         join w2
+         maps 1 1
+         crash 1.0.0.1 => launch 1.0.0.2 on w2
+         crash 1.0.0.2 => 1 failed: Task(\"crash\")
+         maps 2 2 => launch 2.0.0.1 on w1, launch 2.0.1.1 on w2",
     );
 }
 
