@@ -40,8 +40,8 @@ pub struct Settings {
     /// The values of `:name`. Text acts as a string literal does: it takes the type that its place
     /// calls for.
     pub variables: BTreeMap<String, ScalarValue>,
-    /// A column for each `?` or `$1`. It has one row, unless the statement [`takes_many_rows`].
-    /// Without it, a variable named `1` is the first parameter.
+    /// A column for each `?` or `$1`. The statement must be able to take it [at once](takes_at_once).
+    /// Without it, a variable named `1` is the first parameter. A statement that has none ignores it.
     pub parameters: Option<RecordBatch>,
     /// What `now()` is, in place of the clock, for a statement that is planned a second time.
     pub now: Option<std::time::SystemTime>,
@@ -77,9 +77,18 @@ pub fn prepare(sql: &str, catalog: &dyn Catalog, settings: &Settings) -> Result<
     Ok(Prepared { statement, parameters })
 }
 
-/// Whether one plan can serve any number of rows of parameters, as for a plain INSERT ... VALUES.
-pub fn takes_many_rows(sql: &str) -> bool {
-    parse::statement(sql).is_ok_and(|(syntax, _)| syntax.takes_many_rows())
+/// Checks that a statement takes a value for each column of `values`, and tells whether one plan
+/// can serve all their rows. For any number but one, only a plain INSERT ... VALUES can.
+pub fn takes_at_once(sql: &str, values: &RecordBatch) -> Result<bool, SqlError> {
+    let (syntax, wanted) = parse::statement(sql)?;
+    fits(&syntax, wanted, values)
+}
+
+fn fits(syntax: &parse::Syntax, wanted: usize, values: &RecordBatch) -> Result<bool, SqlError> {
+    match values.num_columns() {
+        given if given == wanted => Ok(values.num_rows() == 1 || syntax.takes_many_rows()),
+        given => Err(SqlError::new(format!("the number of parameters is {wanted}, and the number of values {given}"))),
+    }
 }
 
 fn bind(
@@ -88,15 +97,15 @@ fn bind(
     settings: &Settings,
     unbound: Option<&bind::Unbound>,
 ) -> Result<Statement, SqlError> {
-    match settings.parameters.as_ref().map(|given| (given.num_columns(), given.num_rows())) {
-        Some((given, _)) if given != wanted => {
-            Err(SqlError::new(format!("the number of parameters is {wanted}, and the number of values {given}")))
-        }
-        Some((_, rows)) if rows != 1 && !syntax.takes_many_rows() => {
-            Err(SqlError::new(format!("this statement takes one row of values, and {rows} are bound")))
-        }
-        _ => bind::Binder::new(&tree::Context::new(settings), catalog, settings, unbound).statement(syntax),
+    if let Some(values) = settings.parameters.as_ref().filter(|_| wanted > 0)
+        && !fits(&syntax, wanted, values)?
+    {
+        return Err(SqlError::new(format!(
+            "this statement takes one row of values, and {} are bound",
+            values.num_rows()
+        )));
     }
+    bind::Binder::new(&tree::Context::new(settings), catalog, settings, unbound).statement(syntax)
 }
 
 /// A plan's column name without the `#number` that makes it unique.

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use mapfold_sql::{Catalog, Prepared, Relation, Settings, Statement, TableName};
+use mapfold_sql::{Prepared, Settings, Statement};
 
 use crate::error::contain;
 use crate::session::schema_of;
-use crate::{Error, Once, Outcome, Result, Session, quoted, tables};
+use crate::{Error, Once, Outcome, Result, Session, tables};
 
 pub(crate) struct Description {
     /// Those of its result, if it has one. EXPLAIN's text counts as one column, `plan`.
@@ -39,15 +39,6 @@ impl Session {
         Ok(Description { columns, parameters })
     }
 
-    /// The columns of a table or view. There are none if its sources have gone.
-    pub(crate) fn columns_of(&self, name: &str) -> Option<SchemaRef> {
-        let table = TableName { schema: None, name: name.into() };
-        match self.tables.scope(&self.settings).relation(&table).ok()?? {
-            Relation::Table(source) => Some(source.schema()),
-            Relation::View(_) => self.prepare(&format!("SELECT * FROM {}", quoted(name)), None).ok()?.columns,
-        }
-    }
-
     /// A plain INSERT takes all the rows of `values` in one commit. Any other change is made for
     /// each row in turn, as a statement of its own.
     pub(crate) fn execute_with(
@@ -57,7 +48,7 @@ impl Session {
         once: Option<Once>,
     ) -> Result<Outcome> {
         let many = match values {
-            Some(many) if many.num_rows() != 1 && !mapfold_sql::takes_many_rows(sql) => many,
+            Some(many) if !mapfold_sql::takes_at_once(sql, &many)? => many,
             values => return self.execute_bound(sql, values, once),
         };
         if self.prepare(sql, None)?.columns.is_some() {

@@ -69,11 +69,14 @@ fn tables(question: &CommandGetTables, session: Option<&mut Session>) -> Result<
     if let Some(session) = session
         && let Outcome::Rows(rows) = session.execute_with_text(LIST, pattern)?
     {
+        let scope = session.tables.scope(&session.settings);
         for batch in rows.collect::<crate::Result<Vec<_>>>()? {
             let [names, kinds] = [0, 1].map(|place| batch.column(place).as_string_view().iter().flatten());
             for (name, kind) in names.zip(kinds) {
-                let columns = answer.include_schema().then(|| session.columns_of(name)).flatten();
-                let columns = columns.as_deref().map_or_else(Schema::empty, schemas::of_table);
+                let columns = match answer.include_schema() {
+                    true => schemas::of_table(&scope.columns_of(name).map_err(crate::Error::from)?),
+                    false => Schema::empty(),
+                };
                 answer.append(CATALOG, SCHEMA, name, kind, &columns).map_err(unanswerable)?;
             }
         }
