@@ -56,6 +56,16 @@ fn a_job_survives_the_loss_of_its_master() {
     assert!(site.sorted("/out") == sessions);
 }
 
+#[test]
+fn a_program_that_fails_or_hangs_fails_its_job_and_one_that_reports_lives() {
+    let site = Site::cluster(1, 1, "[tracker]\nheartbeat_seconds = 0.1\nhung_task_seconds = 2\nmax_task_failures = 1");
+    site.put("/in", "a\n");
+    let job = |mapper| site.job("--input /in --output /out", &[mapper]);
+    failed(&mut job("seq 100000 >&2; exit 3"), &["status 3", "99999\n100000"]);
+    failed(&mut job("sleep 600"), &["no progress"]);
+    notices(&mut job("for n in $(seq 15); do echo reporter:status:$n >&2; sleep 0.2; done"));
+}
+
 fn as_alice(site: &mut Site) {
     site.endpoint["token"] = site.run("user add alice").trim().into();
     site.put("/mine", "a\n");
@@ -65,7 +75,7 @@ fn as_alice(site: &mut Site) {
 fn programs_are_for_administrators_unless_a_system_user_is_named() {
     let mut site = Site::cluster(1, 1, "");
     site.put("/in", "a\n");
-    failed(&mut site.job("--input /in --output /out", &["echo it broke >&2; exit 3"]), &["status 3", "it broke"]);
+
     let local = format!("--input file://{} --output /out", site.path("upload").display());
     failed(&mut site.job(&local, &["cat"]), &["outside the folders"]);
     as_alice(&mut site);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use mapfold_files::{Error, ErrorKind};
 use object_store::RetryError;
 
-use super::Url;
+use super::url::{Service, Url};
 
 /// Longer than S3's client tries by itself. HDFS's would wait for a frozen name node for ever.
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -45,7 +45,7 @@ impl Failure {
         let (cause, is_final, hint) = match &self {
             Self::Silent => (format!("the server has not answered for {DEADLINE:?}"), false, None),
             Self::Pattern(fault) => (format!("it is not a valid pattern: {fault}"), true, None),
-            Self::Store(error) => explain(error),
+            Self::Store(error) => explain(error, url.service),
         };
         let kind = if is_final { ErrorKind::Invalid } else { ErrorKind::Io(io::ErrorKind::Other) };
         Error { kind, message: format!("cannot {verb} {url}: {cause}"), hint: hint.map(Into::into) }.into()
@@ -53,20 +53,22 @@ impl Failure {
 }
 
 /// The cause, whether trying again is of no use, and the fix.
-fn explain(error: &object_store::Error) -> (String, bool, Option<&'static str>) {
+fn explain(error: &object_store::Error, service: Service) -> (String, bool, Option<&'static str>) {
     let causes = || std::iter::successors(error.source(), |&cause| cause.source());
     let request = causes().find_map(|cause| cause.downcast_ref::<RetryError>());
     let Some((status, body)) = request.and_then(|request| Some((request.status()?, request.body().unwrap_or(""))))
     else {
         let root = causes().last().map_or_else(|| error.to_string(), ToString::to_string);
         // HDFS sends a Java stack trace.
-        let root = root.split(['\n']).next().unwrap_or_default().split(" (os error").next().unwrap_or_default();
+        let root = root.lines().next().unwrap_or_default().split(" (os error").next().unwrap_or_default();
         let is_denied = root.contains("AccessControlException") || root.contains("Permission denied");
-        let hint = match request {
-            _ if root.contains("region") => "set AWS_REGION to the bucket's region",
-            _ if is_denied => "the user is HADOOP_USER_NAME or that of the Kerberos ticket, and else the system's",
-            Some(_) => "check AWS_ENDPOINT_URL and AWS_REGION, and that the server is running",
-            None => "check the name node's address and HADOOP_CONF_DIR, and that the cluster is running",
+        let hint = match service {
+            Service::S3 if root.contains("region") => "set AWS_REGION to the bucket's region",
+            Service::Hdfs if is_denied => {
+                "the user is HADOOP_USER_NAME or that of the Kerberos ticket, and else the system's"
+            }
+            Service::S3 => "check AWS_ENDPOINT_URL and AWS_REGION, and that the server is running",
+            Service::Hdfs => "check the name node's address and HADOOP_CONF_DIR, and that the cluster is running",
         };
         return (root.into(), is_denied, Some(hint));
     };
