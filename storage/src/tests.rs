@@ -241,6 +241,8 @@ fn a_data_node_opens_only_the_block_that_a_permit_names() {
     alice.run(Command::Grant { on: Object::Path(path("/a")), to: "bob".into(), right: Right::Read }).unwrap();
     bob.status(&path("/a")).unwrap();
     assert_eq!(read(&bob, &hers).unwrap(), b"hers");
+    let reopened = bob.run(Command::OpenLease { lease: block.id.lease, target: path("/c"), replaces: false });
+    assert_eq!(reopened, Err(Error::Exists(path("/c"))));
 }
 
 #[test]

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 TOKEN = "a-token-for-measuring"
+WORKER_TOKEN = "a-token-for-its-workers"
 WORKERS = 3
 
 
@@ -35,7 +36,9 @@ class Bench:
     def daemon(self, role: str, name: str, settings: str) -> Iterator[tuple[int, str]]:
         """Gives its process id and URL, and ends it with kill -9."""
         config = self.dir / f"{name}.toml"
-        config.write_text(f'dir = "{name}"\ntoken = "{TOKEN}"\nlisten = "127.0.0.1:0"\n{settings}')
+        token = TOKEN if role == "master" else WORKER_TOKEN
+        config.write_text(f'dir = "{name}"\ntoken = "{token}"\nlisten = "127.0.0.1:0"\n{settings}')
+        config.chmod(0o600)
         command = [str(self.mapfold), role, "--config", str(config)]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
             try:
@@ -45,9 +48,14 @@ class Bench:
                 process.kill()
 
     @contextmanager
-    def master(self, name: str) -> Iterator[int]:
+    def master(self, name: str, followers: int = 0) -> Iterator[int]:
         # The background scan is held back, as it would find the stand-in blocks empty.
-        with self.daemon("master", name, "[store]\nscan_bandwidth = 1") as (pid, self.url):
+        settings = f'worker_token = "{WORKER_TOKEN}"\n[store]\nscan_bandwidth = 1'
+        with self.daemon("master", name, settings) as (pid, self.url), ExitStack() as others:
+            for number in range(followers):
+                others.enter_context(self.daemon("master", f"{name}-{number}", f'join = ["{self.url}"]\n{settings}'))
+            while followers and self.run(self.mapfold, "cluster", "masters").count("follower") < followers:
+                time.sleep(0.05)
             yield pid
         self.url = ""
 
@@ -84,9 +92,10 @@ def read(bench: Bench) -> None:
 
 
 def creates(bench: Bench) -> None:
-    with bench.master("creates"):
-        rates = [int(bench.run(bench.load, "create", bench.clients, 60_000)) for _ in range(3)]
-    print(f"durable creates a second, {bench.clients} clients: {statistics.median(rates)} (of {rates})")
+    for masters in (1, 3):
+        with bench.master(f"creates-{masters}", masters - 1):
+            rates = [int(bench.run(bench.load, "create", bench.clients, 60_000)) for _ in range(3)]
+        print(f"durable creates a second, {masters} masters: {statistics.median(rates)} (of {rates})")
 
 
 def fill(bench: Bench) -> None:
@@ -118,11 +127,23 @@ def restart(bench: Bench) -> None:
         )
 
 
+def join(bench: Bench) -> None:
+    with bench.master("names"):
+        bench.run(bench.mapfold, "fs", "count", "/")
+        backup = bench.dir / "names.backup"
+        taking = seconds(lambda: bench.run(bench.mapfold, "cluster", "backup", backup))
+    restoring = seconds(lambda: bench.run(bench.mapfold, "cluster", "restore", backup, "--dir", bench.dir / "restored"))
+    print(f"backup: {taking:.1f} s, {backup.stat().st_size / 1e6:.0f} MB; restore: {restoring:.1f} s")
+    started = time.perf_counter()
+    with bench.master("restored", followers=1):
+        print(f"a second master has its vote {time.perf_counter() - started:.1f} s after the first starts")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (read, creates, fill, restart)}
+    parts = {part.__name__: part for part in (read, creates, fill, restart, join)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dir", type=Path, help="an empty scratch directory")
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts), help="restart needs fill")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts), help="the last two need fill")
     parser.add_argument("--mapfold", type=Path, default="target/release/mapfold")
     parser.add_argument("--load", type=Path, default="target/release/examples/name_node_load")
     parser.add_argument("--files", type=int, default=1_000_000)

@@ -90,11 +90,16 @@ fn a_clusters_users_have_what_they_own_or_are_granted() {
 #[test]
 fn a_servers_users_do_too() {
     let mut site = Site::embedded();
-    site.daemons.push(Daemon(site.command("serve --dir served").stderr(Stdio::null()).spawn().unwrap()));
+    site.daemons.push(Daemon(site.command("serve --dir served --allow-path .").stderr(Stdio::null()).spawn().unwrap()));
     let file = site.path("served/endpoint.json");
     wait_until("the server is ready", || file.exists());
     site.endpoint = serde_json::from_slice(&fs::read(file).unwrap()).unwrap();
     tables_are_private_until_granted(&site, &add_users(&site));
+
+    site.write("open.json", "{\"n\": 1}");
+    succeeded(&mut as_bob(site.script("SELECT * FROM 'open.json'")));
+    failed(&mut as_bob(site.script("SELECT * FROM 'served/endpoint.json'")), &["endpoint.json"]);
+    failed(&mut as_bob(site.script("COPY (SELECT 1) TO 'served/token.csv'")), &["token.csv"]);
 }
 
 fn write_certificate(site: &Site, name: &str) {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use futures::future::join_all;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{ChangeMembers, Instant as _};
 use tokio::time::{sleep, timeout};
@@ -104,11 +105,21 @@ impl Consensus {
 
     /// Lets masters find each other at new addresses. Never ends.
     pub async fn greet_while_alone(&self, urls: &[String]) {
+        let mut told = BTreeSet::new();
         loop {
             if !self.raft.is_leader() && !matches!(self.role(), Role::Following(_)) {
                 let members = self.masters().into_iter().map(|master| master.url);
                 let all: BTreeSet<String> = members.chain(urls.iter().cloned()).collect();
-                futures::future::join_all(all.iter().map(|url| timeout(GREETING_TIMEOUT, self.post.greet(url)))).await;
+                let greetings = join_all(all.iter().map(|url| timeout(GREETING_TIMEOUT, self.post.greet(url)))).await;
+                for (url, greeting) in all.iter().zip(greetings) {
+                    if let Ok(Err(error @ (Error::BadToken | Error::Incompatible(_)))) = greeting
+                        && told.insert(url.clone())
+                    {
+                        let reason =
+                            if error == Error::BadToken { "its token is another".into() } else { error.to_string() };
+                        tracing::warn!("{url} refuses this master: {reason}");
+                    }
+                }
             }
             sleep(UPKEEP_INTERVAL).await;
         }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
 
@@ -101,19 +101,26 @@ impl DataNode {
 
     /// Blocks until [`stop`](Self::stop), or until the master refuses this node for good.
     pub fn run(self: &Arc<Self>) -> Result<()> {
-        let (node, mut watching) = (self.clone(), tokio::task::JoinSet::new());
-        watching.spawn_on(async move { node.report_to_each_new_leader().await }, runtime());
+        let mut watching = tokio::task::JoinSet::new();
+        watching.spawn_on(report_to_each_new_leader(Arc::downgrade(self), self.masters.clone()), runtime());
         thread::scope(|threads| {
-            let mut scanner = None;
+            let (mut scanner, mut told) = (None, None);
             let outcome = loop {
                 let served = self.join().and_then(|cluster| {
                     scanner.get_or_insert_with(|| threads.spawn(|| self.scan()));
                     self.beat(cluster, threads)
                 });
                 match served {
-                    Err(Error::Unavailable(reason) | Error::Io(reason)) => tracing::debug!("{reason}"),
-                    Err(Error::NoMajority { .. }) => {}
-                    Err(full @ Error::DiskFull { .. }) => tracing::warn!("the master has {full}"),
+                    Err(
+                        passing @ (Error::Unavailable(_)
+                        | Error::Io(_)
+                        | Error::NoMajority { .. }
+                        | Error::DiskFull { .. }),
+                    ) => {
+                        if told.replace(passing.clone()).as_ref() != Some(&passing) {
+                            tracing::warn!("cannot report to a master: {passing}");
+                        }
+                    }
                     outcome => break outcome,
                 }
                 // A write is safe without the master, which will get a full report.
@@ -144,15 +151,6 @@ impl DataNode {
     /// The bytes that blocks may still take.
     pub fn free(&self) -> Result<u64> {
         self.disk.free()
-    }
-
-    async fn report_to_each_new_leader(&self) {
-        let mut term = 0;
-        loop {
-            self.masters.superseded(term).await;
-            term = self.masters.term();
-            self.tell(|news| news.report_all = true);
-        }
     }
 
     fn join(&self) -> Result<ClusterId> {
@@ -333,6 +331,15 @@ impl DataNode {
     /// False if the node has been stopped.
     fn pause(&self, span: Duration) -> bool {
         !self.wait(span, |_| true).stopped
+    }
+}
+
+async fn report_to_each_new_leader(node: Weak<DataNode>, masters: Masters) {
+    let mut term = 0;
+    loop {
+        masters.superseded(term).await;
+        term = masters.term();
+        node.upgrade().inspect(|node| node.tell(|news| news.report_all = true));
     }
 }
 

@@ -4,7 +4,7 @@ use super::command::{Command, Effect, Entry, Output};
 use super::kv::{Edit, Records};
 use super::quota::Growth;
 use super::records::{Header, LeaseRecord, NodeRecord, Quota, key};
-use super::rights::{Object, check_owned, not_theirs};
+use super::rights::{Object, Sight, check_owned, not_theirs, sight};
 use super::tree::{children, descend, find, resolve};
 use crate::error::{Error, Result};
 use crate::ids::{LeaseId, LogIndex};
@@ -56,7 +56,11 @@ impl Change<'_, '_> {
                 self.edit.put(&key::root(), &root)
             }
             Command::MakeDirectory { path } => match find(self.edit, path)? {
-                Some(node) if node.directory().is_some() => Ok(()),
+                Some(node)
+                    if node.directory().is_some() && sight(self.edit, &self.entry.user, path)? != Sight::Nothing =>
+                {
+                    Ok(())
+                }
                 _ => self.publish(&Output { path: path.clone(), file: None, replace: false }),
             },
             Command::Rename { moves, replace_files } => {
@@ -208,7 +212,13 @@ impl Change<'_, '_> {
     }
 
     fn open_lease(&mut self, lease: LeaseRecord) -> Result<()> {
-        if self.edit.get(&key::lease(lease.id))?.is_some() {
+        // The id of an ended write would be a permit to write over its blocks.
+        let mut has_blocks = false;
+        self.edit.scan(&key::blocks().and(lease.id.0.to_be_bytes()), |_, _| {
+            has_blocks = true;
+            false
+        })?;
+        if has_blocks || self.edit.get(&key::lease(lease.id))?.is_some() {
             return Err(Error::Exists(lease.target));
         }
         self.check_target(&lease.target)?;

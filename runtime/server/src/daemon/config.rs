@@ -5,9 +5,11 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use mapfold_files::{FileSystem, LocalFileSystem};
 use mapfold_storage::{Error, Result, Settings};
 use mapfold_tracker::{SchedulerConfig, Settings as TrackerSettings};
 use serde::de::DeserializeOwned;
@@ -50,6 +52,9 @@ pub struct MasterConfig {
     /// The local folders that clients' SQL may read and write.
     #[serde(default)]
     pub allow_paths: Vec<PathBuf>,
+    /// Places within those that stay closed, as `dir`, this file and the TLS key always do.
+    #[serde(default)]
+    pub deny_paths: Vec<PathBuf>,
     #[serde(default)]
     pub allow_urls: Vec<String>,
     pub program_user: Option<String>,
@@ -124,7 +129,12 @@ fn first_rack() -> String {
 impl MasterConfig {
     pub fn load(file: &Path) -> Result<MasterConfig> {
         let config = load(file, |config: &mut MasterConfig| {
-            anchor(file, &mut config.tls, config.allow_paths.iter_mut().chain([&mut config.dir]));
+            anchor(
+                file,
+                &mut config.tls,
+                config.allow_paths.iter_mut().chain(&mut config.deny_paths).chain([&mut config.dir]),
+            );
+            config.deny_paths.push(file.into());
             check_node(&config.ports(), &config.join)?;
             [&config.token, &config.worker_token].into_iter().try_for_each(|token| check_token(token))?;
             if config.token == config.worker_token {
@@ -138,6 +148,12 @@ impl MasterConfig {
     pub fn ports(&self) -> Wanted<'_> {
         let MasterConfig { listen, web, allow_plaintext, .. } = *self;
         Wanted { listen, url: self.url.as_deref(), web, tls: self.tls.as_ref(), allow_plaintext }
+    }
+
+    /// What clients' SQL sees of this machine.
+    pub fn local_files(&self) -> Arc<dyn FileSystem> {
+        let secrets = self.deny_paths.iter().chain([&self.dir]).chain(self.tls.as_ref().map(|tls| &tls.key));
+        Arc::new(LocalFileSystem::within(self.allow_paths.clone()).except(secrets.cloned().collect()))
     }
 
     /// Takes from `new` what may change while a master runs, and says whether any of it has.

@@ -3,6 +3,7 @@
 //! Either way a call ends with UNAVAILABLE when its leader is no longer the leader.
 
 use std::future::poll_fn;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
@@ -88,7 +89,7 @@ impl Door {
     }
 
     /// Gives the call back if none of it has been sent.
-    async fn forward(&self, leader: &str, call: Request) -> Result<Response, Request> {
+    async fn forward(&self, leader: &str, call: Request) -> ControlFlow<Response, Request> {
         let (mut standing, followed) = (self.standing.clone(), leader.to_owned());
         let mut cut: Cut = Box::pin(async move {
             let has_gone = |now: &Standing| match &now.role {
@@ -111,12 +112,12 @@ impl Door {
         let reason = tokio::select! {
             reason = &mut cut => reason,
             response = send => match response {
-                Some(response) => return Ok(self.dress(response.map(Body::new), leader, cut)),
+                Some(response) => return Break(self.dress(response.map(Body::new), leader, cut)),
                 None => format!("the leader, {leader}, has stopped answering"),
             },
         };
         let body = lock(&unsent).take();
-        body.map_or_else(|| Ok(unavailable(reason)), |body| Err(Request::from_parts(head, body)))
+        body.map_or_else(|| Break(unavailable(reason)), |body| Continue(Request::from_parts(head, body)))
     }
 
     fn channel(&self, leader: &str) -> mapfold_storage::Result<Channel> {
@@ -153,8 +154,8 @@ async fn enter(State(door): State<Arc<Door>>, mut call: Request) -> Response {
                 return door.answer(office, call).await;
             }
             (Role::Following(leader), _) if may_forward => match door.forward(&leader.url, call).await {
-                Ok(response) => return response,
-                Err(unsent) => call = unsent,
+                Break(response) => return response,
+                Continue(unsent) => call = unsent,
             },
             (Role::Following(_) | Role::Outside, _) => return unavailable(Error::NotLeader.to_string()),
             (Role::Outvoted { masters }, _) => return unavailable(Error::NoMajority { masters }.to_string()),

@@ -6,9 +6,7 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use mapfold_files::LocalFileSystem;
 use mapfold_storage::{Authenticator, Error, Result, Settings, account_routes, fresh_token};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -50,8 +48,11 @@ pub fn serve(local: &Local) -> Result<()> {
     let (machine, mut config) = (machine()?, local.master(&home, config)?);
     let ports = config.ports().open()?;
     let (memory, slots) = (local.memory.unwrap_or(machine.memory), local.slots.unwrap_or(machine.slots));
-    let confined = Arc::new(LocalFileSystem::within(config.allow_paths.clone()));
-    let engine = Engine::start_within(EngineConfig { memory, slots, data_dir: home.dir.clone(), ..machine }, confined);
+
+    let engine = Engine::start_within(
+        EngineConfig { memory, slots, data_dir: home.dir.clone(), ..machine },
+        config.local_files(),
+    );
     let engine = engine.map_err(engine_failed)?;
     config.apply(&engine)?;
     engine.coordinator().set_url(&ports.url);
@@ -94,8 +95,12 @@ impl Local {
     /// The server, or a cluster's first master, as the file and the command line describe it together.
     pub(super) fn master(&self, home: &Home, config: ClusterConfig) -> Result<MasterConfig> {
         let real = |folder: &PathBuf| folder.canonicalize().map_err(Error::at(folder));
+        let allow_paths: Vec<PathBuf> = self.allow_paths.iter().map(real).collect::<Result<_>>()?;
+        if allow_paths.contains(&real(&home.dir)?) {
+            return Err(Error::Invalid("--dir holds the tokens and the store, so --allow-path cannot name it\nhint: name a folder inside or beside it".into()));
+        }
         Ok(MasterConfig {
-            dir: PathBuf::new(),
+            dir: home.dir.clone(),
             listen: self.listen.or(config.listen).unwrap_or_else(any_loopback_port),
             url: config.url,
             web: config.web.unwrap_or_else(any_loopback_port),
@@ -104,7 +109,8 @@ impl Local {
             join: Vec::new(),
             token: home.token("token")?,
             worker_token: home.token("worker-token")?,
-            allow_paths: self.allow_paths.iter().map(real).collect::<Result<_>>()?,
+            allow_paths,
+            deny_paths: self.config.iter().chain([&home.dir]).flat_map(real).collect(),
             allow_urls: [config.allow_urls, self.allow_urls.clone()].concat(),
             program_user: config.program_user,
             store: config.store,

@@ -2,10 +2,9 @@
 
 use std::convert::Infallible;
 use std::path::Path;
-use std::sync::Arc;
+
 use std::time::Duration;
 
-use mapfold_files::LocalFileSystem;
 use mapfold_storage::protocol::{Member, Role};
 use mapfold_storage::{Authenticator, NameNode, NameNodeOptions, Result, Term};
 use tokio::signal::unix::{SignalKind, signal};
@@ -94,7 +93,7 @@ async fn lead_each_term(
 }
 
 fn take_office(term: Term, config: &MasterConfig, auth: Authenticator, url: &str) -> Result<Office> {
-    let storage = Storage::on(term.store()?, Arc::new(LocalFileSystem::within(config.allow_paths.clone())));
+    let storage = Storage::on(term.store()?, config.local_files());
     let engine = Engine::master(storage, machine()?.scatter).map_err(engine_failed)?;
     config.apply(&engine)?;
     engine.coordinator().set_url(url);
