@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow_schema::{Field, FieldRef, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use crate::formats::{Part, Settings, Source};
+use crate::formats::{Part, Settings, Source, all_at_once};
 use crate::options::Options;
 use crate::types::{logical_type, position};
 use crate::{Error, ErrorKind, FileInfo, Files, Format, Result, folders};
@@ -18,6 +18,7 @@ pub struct Dataset {
     reader: Reader,
     files: Arc<[FileInfo]>,
     sources: Arc<[Box<dyn Source>]>,
+    is_distant: bool,
 }
 
 /// All that a task needs, beside a [`Split`], to read it.
@@ -129,7 +130,8 @@ impl Files {
         let fields = declared.unwrap_or_else(|| found.into_iter().chain(keys.iter().cloned()).collect());
         let folder_columns = (0..fields.len()).filter(|&i| is_key(&keys, fields[i].name())).collect();
         let reader = Reader { settings, schema: Arc::new(Schema::new(fields)), folder_columns };
-        Ok(Dataset { reader, files: files.into(), sources: sources.into() })
+        let is_distant = files.iter().any(|file| self.is_distant(file));
+        Ok(Dataset { reader, files: files.into(), sources: sources.into(), is_distant })
     }
 }
 
@@ -176,7 +178,7 @@ impl Dataset {
 
     pub fn statistics(&self) -> Statistics {
         let rows = self.sources.iter().fold(0u64, |sum, source| sum.saturating_add(source.rows()));
-        let column = |(index, field): (usize, &FieldRef)| {
+        let column = |&(index, field): &(usize, &FieldRef)| {
             let mut statistics = if self.reader.folder_columns.contains(&index) {
                 let values = self.files.iter().map(|file| folders::value(&file.path, field.name()));
                 let distinct = values.collect::<std::collections::HashSet<_>>().len() as u64;
@@ -188,7 +190,9 @@ impl Dataset {
             statistics.bytes_per_row = statistics.bytes_per_row.max(least);
             statistics
         };
-        Statistics { rows, columns: self.reader.schema.fields().iter().enumerate().map(column).collect() }
+        let fields: Vec<_> = self.reader.schema.fields().iter().enumerate().collect();
+        let columns = if self.is_distant { all_at_once(&fields, column) } else { fields.iter().map(column).collect() };
+        Statistics { rows, columns }
     }
 
     fn merged_statistics(&self, field: &Field, rows: u64) -> ColumnStatistics {

@@ -38,6 +38,7 @@ pub(crate) struct Piped<'a> {
     /// The lines of the current piece, if bad records are looked for.
     piece: Option<Vec<u8>>,
     has_started: bool,
+    has_succeeded: bool,
     context: Context,
 }
 
@@ -51,6 +52,7 @@ impl<'a> Piped<'a> {
             file: None,
             piece: is_tolerant.then(Vec::new),
             has_started: false,
+            has_succeeded: false,
             context: context.clone(),
         })
     }
@@ -77,6 +79,7 @@ impl<'a> Piped<'a> {
         process.feed(lines, &mut |batch| held.write(&batch))?;
         let outcome = process.finish(&mut |batch| held.write(&batch))?;
         if outcome.is_ok() {
+            self.has_succeeded = true;
             Rows::from(held.end_run()).try_for_each(|batch| emit(batch?))?;
         }
         Ok(outcome)
@@ -87,20 +90,19 @@ impl<'a> Piped<'a> {
         if let Some((first, second)) = lines::halves(lines) {
             return self.sift(first, emit).and_then(|()| self.sift(second, emit));
         }
-        // A program that fails on no input at all would have every record count as bad.
-        let is_broken = self.start()?.discard_counters().finish(&mut |_| Ok(()))?.is_err();
-        if is_broken {
+        // A program that fails whatever its input would have every record count as bad.
+        if !self.has_succeeded && self.start()?.discard_counters().finish(&mut |_| Ok(()))?.is_err() {
             return Err(self.failure(&crash));
         }
         let (source, cause) = (self.file.clone().unwrap_or_default(), crash.in_one_line());
-        let message = format!("more than {} records are bad, among them one in {source}: ", self.context.skipped.limit);
-        match self.context.skipped.accept(BadRecord::new(source, lines, format!("the mapper {cause}"))) {
-            true => Ok(()),
-            false => Err(Error::Query {
-                message: format!("{message}the mapper {crash}"),
-                hint: Some("fix the mapper or the data, or raise --max-bad-records".into()),
-            }),
+        if self.context.skipped.accept(BadRecord::new(source.clone(), lines, format!("the mapper {cause}"))) {
+            return Ok(());
         }
+        let limit = self.context.skipped.limit;
+        Err(Error::Query {
+            message: format!("more than {limit} records are bad, among them one in {source}: the mapper {crash}"),
+            hint: Some("fix the mapper or the data, or raise --max-bad-records".into()),
+        })
     }
 
     /// Another attempt may succeed, as nothing is known of why programs fail.

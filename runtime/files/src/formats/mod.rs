@@ -134,9 +134,6 @@ const SAMPLE_BYTES: u64 = 2 << 20;
 /// Many files share four such samples, but each gets at least this much.
 const MIN_SAMPLE_BYTES: u64 = 64 << 10;
 
-/// Inspecting a distant file is mostly waiting for it.
-const DISTANT_FILES_AT_ONCE: usize = 32;
-
 impl Settings {
     pub fn new(format: Format, options: &mut Options) -> Result<Self> {
         Ok(match format {
@@ -232,14 +229,19 @@ fn each_file<T: Send>(
     inspect: impl Fn(Input) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
     let one = |file: &FileInfo| contain(&file.path, || inspect(files.input(file)?));
-    let all = || listed.par_iter().map(one).collect::<Vec<_>>().into_iter().collect();
     match listed {
         [file] => Ok(vec![one(file)?]),
-        [first, ..] if files.is_distant(first) => {
-            let threads = rayon::ThreadPoolBuilder::new().num_threads(listed.len().min(DISTANT_FILES_AT_ONCE)).build();
-            threads.map_err(|error| Error::io("read", &first.path, &std::io::Error::other(error)))?.install(all)
-        }
-        _ => all(),
+        [first, ..] if files.is_distant(first) => all_at_once(listed, one).into_iter().collect(),
+        _ => listed.par_iter().map(one).collect::<Vec<_>>().into_iter().collect(),
+    }
+}
+
+/// For work on distant files, which is mostly waiting for them.
+pub(crate) fn all_at_once<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    const MAX_THREADS: usize = 32;
+    match rayon::ThreadPoolBuilder::new().num_threads(items.len().clamp(1, MAX_THREADS)).build() {
+        Ok(threads) => threads.install(|| items.par_iter().with_max_len(1).map(&work).collect()),
+        Err(_) => items.iter().map(work).collect(),
     }
 }
 

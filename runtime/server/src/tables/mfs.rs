@@ -143,10 +143,10 @@ impl OpenFile for Download {
     }
 }
 
-pub(super) struct Upload<F> {
-    pub writer: FileWriter,
+struct Upload<F> {
+    writer: FileWriter,
     /// Gets the file once its blocks are stored.
-    pub then: F,
+    then: F,
 }
 
 impl<F> Write for Upload<F> {
