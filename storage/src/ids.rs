@@ -56,7 +56,11 @@ impl From<u64> for MasterId {
 impl LeaseId {
     /// Starts with the time, which keeps new records next to each other in the database.
     pub(crate) fn fresh() -> LeaseId {
-        LeaseId((wall_clock_ms() << 20) | (rand::random::<u64>() >> 44))
+        LeaseId(LeaseId::first_at(wall_clock_ms()).0 | (rand::random::<u64>() >> 44))
+    }
+
+    pub(crate) fn first_at(ms: u64) -> LeaseId {
+        LeaseId(ms << 20)
     }
 }
 

@@ -209,3 +209,25 @@ fn a_restore_destroys_nothing_until_it_is_accepted() {
     site.run("cluster accept-restore");
     wait_until("the later blocks are gone", || site.block_files("cluster").len() == before - 4);
 }
+
+#[test]
+fn an_old_copy_of_a_masters_directory_destroys_nothing_either() {
+    let (mut site, data) = loaded(1);
+    let copy = |site: &Site, from, to| {
+        succeeded(std::process::Command::new("cp").args(["-r", from, to]).current_dir(&site.dir))
+    };
+    site.kill("master", 1);
+    copy(&site, "cluster/master-1", "copy");
+    site.restart("master", 1);
+    site.run("fs put file /later --block-size 32KiB");
+    assert!(site.daemons[0].stop());
+    site.daemons.clear();
+    let all = site.block_files("cluster").len();
+    fs::remove_dir_all(site.path("cluster/master-1")).unwrap();
+    copy(&site, "copy", "cluster/master-1");
+
+    site.start_cluster(2, 1);
+    site.run("fs setrep 1 /a");
+    wait_until("the spare replicas are gone", || site.block_files("cluster").len() <= all - 4);
+    assert!(site.run("cluster health").contains("4 blocks that no file lists are kept") && site.cat("/a") == data);
+}

@@ -53,6 +53,7 @@ impl Change<'_, '_> {
             Command::Found { cluster } => {
                 self.header.cluster = Some(*cluster);
                 let root = self.new_directory(false, Quota::default());
+                self.account_for(LeaseId(0))?;
                 self.edit.put(&key::root(), &root)
             }
             Command::MakeDirectory { path } => match find(self.edit, path)? {
@@ -102,6 +103,7 @@ impl Change<'_, '_> {
             Command::Grant { on, to, right } => self.grant(on, to, *right),
             Command::Revoke { on, from, right } => self.revoke(on, from, *right),
             Command::KeepStrays(keep) => {
+                self.account_for(LeaseId::first_at(self.entry.at_ms))?;
                 self.effects.push(Effect::KeepStrays(*keep));
                 self.edit.put(&key::keeps_strays(), keep)
             }
@@ -223,7 +225,13 @@ impl Change<'_, '_> {
         }
         self.check_target(&lease.target)?;
         self.effects.push(Effect::LeaseOpened(lease.id, lease.owner.clone()));
+        self.account_for(lease.id)?;
         self.edit.put(&key::lease(lease.id), &lease)
+    }
+
+    fn account_for(&mut self, lease: LeaseId) -> Result<()> {
+        let latest = self.edit.get(&key::latest_lease())?.map_or(lease, |latest| latest.max(lease));
+        self.edit.put(&key::latest_lease(), &latest)
     }
 
     pub fn own_lease(&self, id: LeaseId) -> Result<LeaseRecord> {

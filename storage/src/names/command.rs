@@ -182,4 +182,6 @@ pub enum Effect {
     LeaseEnded(LeaseId),
     Node(NodeRecord),
     KeepStrays(bool),
+    /// Only recalled, after the open leases: the greatest that has been opened.
+    LatestLease(LeaseId),
 }

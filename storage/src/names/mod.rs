@@ -171,6 +171,7 @@ impl Names {
         })?;
         snapshot.all(&key::retirements())?.into_iter().for_each(|(at, _)| each(Effect::Retired(at)));
         snapshot.all(&key::leases())?.iter().for_each(|lease| each(Effect::LeaseOpened(lease.id, lease.owner.clone())));
+        snapshot.get(&key::latest_lease())?.into_iter().for_each(|id| each(Effect::LatestLease(id)));
         snapshot.all(&key::nodes())?.into_iter().for_each(|node| each(Effect::Node(node)));
         Ok(())
     }

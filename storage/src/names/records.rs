@@ -241,6 +241,11 @@ pub(super) mod key {
         nodes().and(id.0.to_be_bytes())
     }
 
+    /// No block has a greater lease, unless these records are an old copy.
+    pub fn latest_lease() -> Key<LeaseId> {
+        Key::new(b'M')
+    }
+
     pub fn keeps_strays() -> Key<bool> {
         Key::new(b'Z')
     }

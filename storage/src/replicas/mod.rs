@@ -8,6 +8,7 @@ mod repair;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Duration;
 
 use rand::SeedableRng;
@@ -39,6 +40,9 @@ pub struct ReplicaMap {
     safe_mode: bool,
     /// After a restore, a block that no file lists may be the only trace of a later one.
     keeps_strays: bool,
+    /// The log has never opened these leases. A block of one shows that the log is an old copy.
+    unopened: Range<LeaseId>,
+    has_found_gap: bool,
     repairs: repair::Repairs,
 }
 
@@ -114,6 +118,8 @@ impl ReplicaMap {
             retirements: BTreeSet::new(),
             safe_mode: true,
             keeps_strays: false,
+            unopened: Range::default(),
+            has_found_gap: false,
             repairs: repair::Repairs::default(),
         }
     }
@@ -143,7 +149,11 @@ impl ReplicaMap {
                     self.review(id);
                 }
             }
+            Effect::LatestLease(id) => self.unopened = LeaseId(id.0.saturating_add(1))..LeaseId(u64::MAX),
             Effect::LeaseOpened(id, owner) => {
+                if self.unopened.contains(&id) {
+                    self.unopened.end = id;
+                }
                 self.leases.insert(id, (owner, now + self.settings.lease));
             }
             Effect::LeaseEnded(id) => {
@@ -154,7 +164,7 @@ impl ReplicaMap {
                 garbage.into_iter().for_each(|id| self.review(id));
             }
             Effect::KeepStrays(keep) => {
-                self.keeps_strays = keep;
+                (self.keeps_strays, self.unopened, self.has_found_gap) = (keep, Range::default(), false);
                 self.recount_nodes();
             }
             Effect::Node(record) => {
@@ -200,6 +210,7 @@ impl ReplicaMap {
         self.pins.retain(|_, (_, until)| *until >= now);
         let expired = self.leases.iter().filter(|(_, (_, until))| *until < now);
         let mut due: Vec<Command> = expired.map(|(id, _)| Command::Abandon { lease: *id }).collect();
+        due.extend(self.has_found_gap.then_some(Command::KeepStrays(true)));
         let through = self.pins.values().map(|(index, _)| *index).fold(self.applied, Ord::min);
         if now >= self.purge_from && self.retirements.first().is_some_and(|at| *at <= through) {
             due.push(Command::Purge { through });
@@ -232,6 +243,13 @@ impl ReplicaMap {
             self.forget_replicas(id);
         }
         self.set_presence(id, Presence::Live);
+        if !self.keeps_strays && beat.replicas.iter().any(|(block, _)| self.unopened.contains(&block.lease)) {
+            tracing::warn!(
+                "{} has blocks that are newer than these names, which must be an old copy; no unlisted block is deleted until `mapfold cluster accept-restore`",
+                beat.address.url
+            );
+            (self.keeps_strays, self.has_found_gap) = (true, true);
+        }
         for (block, state) in &beat.replicas {
             self.set_replica(*block, id, *state);
             self.review(*block);
