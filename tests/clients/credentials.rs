@@ -100,7 +100,7 @@ fn check_rpcs(site: &Site, bob: &str) {
     let (runtime, mut wrong) = (tokio::runtime::Runtime::new().unwrap(), Vec::new());
     for (service, rpc, on_master, on_worker) in RPCS {
         // Followers pass on all of Flight SQL, and send callers of what they lack to the leader.
-let is_leaders = rpc == "Attach" || on_master == ABSENT;
+        let is_leaders = rpc == "Attach" || on_master == ABSENT;
         let masters = site.master_urls().into_iter().filter(|url| *url == leader || !is_leaders);
         for (url, for_bob) in masters.map(|url| (url, on_master)).chain([(worker.as_str(), on_worker)]) {
             let strangers = [None, Some(""), Some("wrong"), Some("session-0")].map(|token| (token, Unauthenticated));

@@ -1,6 +1,11 @@
 //! The client crate, as a program uses it.
 
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch, StringArray, StringViewArray};
+use arrow::compute::{concat_batches, nullif};
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Utc};
+use mapfold_client::frames::Framer;
 use mapfold_client::{JobState, Login, Outcome};
 
 use super::*;
@@ -94,4 +99,21 @@ fn a_password_opens_a_session_until_its_user_is_removed() {
     assert_eq!(value::<i32>(&mut ann, "SELECT 1", &[]), 1);
     site.run("user remove ann");
     refused(ann.execute("SELECT 1"), "does not know");
+}
+
+#[test]
+fn text_of_any_length_is_framed_whole_and_in_small_messages() {
+    let texts =
+        (0..4000).map(|n| (n % 7 != 0).then(|| "é".repeat(if n > 3900 { 50_000 } else { n % 9 }) + &"x".repeat(n % 2)));
+    let (views, plain): (StringViewArray, StringArray) = (texts.clone().collect(), texts.collect());
+    let masked = nullif(&views, &(0..4000).map(|n| Some(n > 10)).collect()).unwrap();
+    let batch =
+        RecordBatch::try_from_iter([("text", Arc::new(views) as _), ("masked", masked)]).unwrap().slice(1, 3999);
+    let (mut framer, first) = Framer::new(&batch.schema());
+    let frames: Vec<_> = framer.frames(&batch).unwrap().into_iter().map(|(frame, _)| frame).collect();
+    assert!(frames.iter().all(|frame| frame.data_body.len() <= 2 << 20));
+    assert!(frames.iter().map(|frame| frame.data_body.len()).sum::<usize>() < 11_000_000);
+    let batches = arrow_flight::utils::flight_data_to_batches(&[vec![first], frames].concat()).unwrap();
+    let all = concat_batches(&batches[0].schema(), &batches).unwrap();
+    assert_eq!((all.column(0).as_string(), all.column(1).null_count()), (&plain.slice(1, 3999), 3990));
 }

@@ -19,7 +19,7 @@ public class Jdbc {
         try {
             work.run();
         } catch (SQLException | RuntimeException error) {
-            assert error.getMessage().contains(words) : error;
+            assert (error + " " + error.getCause()).contains(words) : error;
             return;
         }
         assert false : "not refused: " + words;

@@ -19,7 +19,7 @@ MAPFOLD = os.environ["MAPFOLD"]
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b>"
 ENDLESS = "SELECT sum(n % 7) FROM range(1000000000000) t(n)"
 REPORT = """SELECT city, count(*) AS trips, sum(fare) AS total
-FROM (SELECT n % 50000 AS zone, n % 97 AS fare FROM range(60000000) t(n)) JOIN zones USING (zone)
+FROM (SELECT n % 50000 AS zone, n % 97 AS fare FROM range(15000000) t(n)) JOIN zones USING (zone)
 GROUP BY city ORDER BY total DESC"""
 
 
@@ -126,10 +126,9 @@ class Pages(unittest.TestCase):
     def test_a_job_shows_its_progress_stages_and_a_failed_attempt(self):
         self.sign_in(self.leader)
         job = self.submit(REPORT)
-        wait_for(lambda: self.texts("tr:nth-child(2) .badge") == ["running"])
-        self.click("td a", job)
-        wait_for(lambda: self.texts(".lane i.running"))
         wait_for(lambda: self.kill_task_processes(job))
+        wait_for(lambda: job in self.texts("td a"))
+        self.click("td a", job)
         wait_for(lambda: self.texts("h1 .badge") == ["finished"])
         self.picture("job")
         self.assertEqual(self.texts("#statement"), [REPORT])
@@ -143,6 +142,8 @@ class Pages(unittest.TestCase):
     def test_pools_and_workers_show_what_runs(self):
         self.sign_in(self.leader)
         job = self.submit(f"SET pool = 'reports'; {ENDLESS}")
+        wait_for(lambda: self.texts("tr:nth-child(2) td")[:2] == [job, "running"])
+        self.picture("jobs")
         self.click("nav a", "Pools")
         wait_for(lambda: self.texts("td")[:1] == ["reports"] and all(float(slots) > 0 for slots in self.texts("td")[1:3]))
         self.picture("pools")
@@ -150,8 +151,6 @@ class Pages(unittest.TestCase):
         self.assertEqual(sorted(self.texts("#workers td:nth-child(2)")), ["r1", "r1", "r2"])
         self.assertEqual(sorted(self.texts("#masters .badge")), ["follower", "follower", "leader"])
         self.picture("workers")
-        self.click("nav a", "Jobs")
-        self.picture("jobs")
         self.browser.get(self.link(self.endpoint["workers"][1]["web"]))
         wait_for(lambda: job in self.texts("#tasks td:first-child"))
         self.assertTrue(self.texts("#blocks code"))

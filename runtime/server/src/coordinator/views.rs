@@ -5,6 +5,7 @@
 
 use std::time::UNIX_EPOCH;
 
+use mapfold_job::StageId;
 use mapfold_storage::names::User;
 use mapfold_tracker::{JobId, Kind, Standing, Tick};
 use serde::Serialize;
@@ -23,7 +24,7 @@ pub(crate) struct JobView {
     /// Since 1970.
     pub submitted_micros: u64,
     pub seconds: f64,
-    /// From 0 to 1. Each stage counts the same.
+    /// From 0 to 1. Each stage that is needed counts the same.
     pub progress: f64,
     #[serde(flatten)]
     pub totals: Totals,
@@ -36,6 +37,7 @@ pub(crate) struct StageView {
     pub stage: u64,
     pub inputs: Vec<u64>,
     pub work: Option<String>,
+    pub skipped: bool,
     pub tasks: u64,
     pub done: u64,
     pub rows_in: u64,
@@ -96,6 +98,13 @@ impl JobRecord {
         user.is_admin || *self.user == user.name
     }
 
+    /// Re-planning has done without a stage that has no tasks although its reader has.
+    fn has_skipped(&self, place: usize) -> bool {
+        let has_read = |reader: &StageRecord| reader.tasks > 0 && reader.inputs.contains(&StageId(place));
+        self.stages[place].tasks == 0
+            && (matches!(self.ended, Some((Ending::Finished, _))) || self.stages.iter().any(has_read))
+    }
+
     fn view(&self, id: JobId, user: &User, now: Tick) -> JobView {
         let (state, error) = match &self.ended {
             None if self.totals.attempts == 0 => ("queued", None),
@@ -104,7 +113,9 @@ impl JobRecord {
             Some((Ending::Failed(message), _)) => ("failed", Some(message)),
             Some((Ending::Killed, _)) => ("killed", None),
         };
-        let shares = self.stages.iter().map(StageRecord::progress).map(|(done, all)| done as f64 / all.max(1) as f64);
+        let needed = self.stages.iter().enumerate().filter(|(place, _)| !self.has_skipped(*place));
+        let shares: Vec<_> =
+            needed.map(|(_, stage)| stage.progress()).map(|(done, all)| done as f64 / all.max(1) as f64).collect();
         JobView {
             id: id.0,
             user: self.user.to_string(),
@@ -114,7 +125,7 @@ impl JobRecord {
             sql: self.is_open_to(user).then(|| self.sql.clone()),
             submitted_micros: self.submitted.0.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64,
             seconds: (self.ended.as_ref().map_or(now, |ended| ended.1) - self.submitted.1).as_secs_f64(),
-            progress: if state == "finished" { 1.0 } else { shares.sum::<f64>() / self.stages.len().max(1) as f64 },
+            progress: if state == "finished" { 1.0 } else { shares.iter().sum::<f64>() / shares.len().max(1) as f64 },
             totals: self.totals.clone(),
             error: error.filter(|_| self.is_open_to(user)).cloned(),
         }
@@ -166,6 +177,7 @@ impl Coordinator {
             stage,
             inputs: record.inputs.iter().map(|input| input.0 as u64 + 1).collect(),
             work: job.is_open_to(user).then(|| record.work.clone()),
+            skipped: job.has_skipped(stage as usize - 1),
             tasks: record.progress().1,
             done: record.progress().0,
             rows_in: record.rows_in,

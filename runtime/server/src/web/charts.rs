@@ -6,7 +6,7 @@ use crate::coordinator::{AttemptView, StageView};
 
 /// A stage's box, and the room from one's corner to the next's.
 const BOX: (usize, usize) = (200, 76);
-const PITCH: (usize, usize) = (244, 92);
+const PITCH: (usize, usize) = (232, 92);
 const MAX_WORK_CHARACTERS: usize = 30;
 
 /// Stages in columns, each to the right of all that it reads.
@@ -31,15 +31,24 @@ impl<'a> Graph<'a> {
             let x = inputs.iter().map(|input| input.x + PITCH.0).max().unwrap_or(0);
             let next_free = filled.entry(x).or_insert(0);
             let y = std::mem::replace(next_free, *next_free + PITCH.1);
-            for input in inputs {
-                let (from_x, from_y, to_y) = (input.x + BOX.0, input.y + BOX.1 / 2, y + BOX.1 / 2);
-                let bend = x - (PITCH.0 - BOX.0) / 2;
-                edges.push(format!("M{from_x} {from_y} C{bend} {from_y} {bend} {to_y} {x} {to_y}"));
-            }
+            edges.extend(inputs.into_iter().map(|input| edge((input.x, input.y), (x, y))));
             boxes.push(StageBox { stage, x, y });
         }
         let size = boxes.iter().fold((0, 0), |(x, y), each| (x.max(each.x + BOX.0), y.max(each.y + BOX.1)));
         Self { size, boxes, edges }
+    }
+}
+
+/// From one box's corner to another's. To pass a column, it runs in the gap under the first's row.
+fn edge(from: (usize, usize), to: (usize, usize)) -> String {
+    let gap = PITCH.0 - BOX.0;
+    let curve =
+        |(x, y): (usize, usize), to_y: usize| format!("{x} {y} C{0} {y} {0} {to_y} {1} {to_y}", x + gap / 2, x + gap);
+    let (start, end_y, under) =
+        ((from.0 + BOX.0, from.1 + BOX.1 / 2), to.1 + BOX.1 / 2, from.1 + (BOX.1 + PITCH.1) / 2);
+    match to.0 == from.0 + PITCH.0 {
+        true => format!("M{}", curve(start, end_y)),
+        false => format!("M{} L{}", curve(start, under), curve((to.0 - gap, under), end_y)),
     }
 }
 
