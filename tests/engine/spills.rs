@@ -131,3 +131,17 @@ fn a_large_result_runs_only_a_little_ahead_of_its_reader() {
     drop(rows);
     assert_eq!(bench.lines("SELECT state FROM system.jobs WHERE id = 1"), ["killed"]);
 }
+
+/// Reducers then pass most groups by their table. Here one key in 50 comes twice, in two maps.
+#[test]
+fn groups_that_are_nearly_all_of_one_row_are_still_merged() {
+    let key = "CASE WHEN i % 25 = 0 THEN i % 300000 ELSE i END";
+    let sql = format!(
+        "SELECT count(*), sum(n), max(n), sum(total), sum(middle * n)::BIGINT, count(name) FROM (
+            SELECT ({key})::DOUBLE AS k, nullif('a name of some length ' || ({key}) % 7, 'a name of some length 0') AS name,
+                count(*) AS n, sum(i) AS total, median(i) AS middle
+            FROM range(600000) t(i) GROUP BY k, name)"
+    );
+    let named = (0..600_000).filter(|i| (*i < 300_000 || i % 25 != 0) && i % 7 != 0).count();
+    assert_eq!(Bench::new(PLENTY, None).lines(&sql), [format!("588000 600000 2 179999700000 179999700000 {named}")]);
+}

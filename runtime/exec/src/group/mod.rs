@@ -8,24 +8,25 @@
 mod combine;
 mod kernel;
 mod library;
+mod loners;
 mod reduce;
 mod tallies;
 
 use arrow::array::ArrayRef;
-use mapfold_job::{Aggregation, Expr};
+use mapfold_job::{Aggregation, Column, Expr};
 
 pub(crate) use combine::{Combiner, Recombiner};
 pub(crate) use reduce::reduce;
 
 use self::library::Library;
 use self::tallies::Tallies;
-use crate::batch::flat;
-use crate::keys::{KeyTable, MAX_KEYS};
+use crate::batch::{conform, flat};
+use crate::keys::{KeyTable, MAX_KEYS, normalise};
 use crate::{Batch, Result};
 
 /// Groups and the states of their aggregates.
 pub(crate) struct Groups {
-    key_columns: Vec<usize>,
+    key_columns: Vec<Column>,
     keys: KeyTable,
     tallies: Tallies,
     library: Vec<Library>,
@@ -50,7 +51,7 @@ impl Groups {
             from_library.push(!tallied);
         }
         Ok(Self {
-            key_columns: aggregation.keys.iter().map(|key| key.index).collect(),
+            key_columns: aggregation.keys.clone(),
             keys: KeyTable::new(aggregation.keys.iter().map(|key| &key.data_type), memory)?,
             tallies,
             library,
@@ -88,7 +89,11 @@ impl Groups {
 
     /// Takes in a batch of the aggregation's input.
     pub fn add(&mut self, batch: &Batch) -> Result<()> {
-        self.keys.insert(&batch.select(self.key_columns.iter().copied()).columns, batch.rows, &mut self.ids)?;
+        self.keys.insert(
+            &batch.select(self.key_columns.iter().map(|key| key.index)).columns,
+            batch.rows,
+            &mut self.ids,
+        )?;
         let (ids, groups) = (self.library_ids(), self.len());
         let states = self.tallies.states_of(batch)?;
         self.tallies.merge(&states, &self.ids, groups)?;
@@ -101,13 +106,18 @@ impl Groups {
     pub fn merge(&mut self, partial: &Batch) -> Result<()> {
         let (keys, states) = partial.columns.split_at(self.key_columns.len());
         self.keys.insert(keys, partial.rows, &mut self.ids)?;
-        let (ids, groups) = (self.library_ids(), self.len());
+        self.merge_states(states, self.len())?;
+        self.measure(partial.rows);
+        Ok(())
+    }
+
+    fn merge_states(&mut self, states: &[ArrayRef], groups: usize) -> Result<()> {
+        let ids = self.library_ids();
         let (tallied, mut states) = states.split_at(self.tallies.state_columns());
         self.tallies.merge(tallied, &self.ids, groups)?;
         for aggregate in &mut self.library {
             states = aggregate.merge(states, &ids, groups)?;
         }
-        self.measure(partial.rows);
         Ok(())
     }
 
@@ -121,7 +131,7 @@ impl Groups {
 
     /// Each input row as a partial group of its own.
     pub fn states_of(&self, batch: &Batch) -> Result<Batch> {
-        let mut partial = batch.select(self.key_columns.iter().copied());
+        let mut partial = batch.select(self.key_columns.iter().map(|key| key.index));
         partial.columns.extend(self.tallies.states_of(batch)?);
         for aggregate in &self.library {
             partial.columns.extend(aggregate.states_of(batch)?);
@@ -146,7 +156,22 @@ impl Groups {
 
     /// Empties a table of one or more groups into their keys and results.
     pub fn drain_results(&mut self) -> Result<Batch> {
-        let mut results = self.drain_keys()?;
+        let keys = self.drain_keys()?;
+        self.with_results(keys)
+    }
+
+    /// The results of one or more partial groups whose keys all differ. The table must be empty.
+    pub fn results_of_whole(&mut self, partial: &Batch) -> Result<Batch> {
+        let (keys, states) = partial.columns.split_at(self.key_columns.len());
+        self.ids.clear();
+        self.ids.extend(0..partial.rows as u32);
+        self.merge_states(states, partial.rows)?;
+        let keys =
+            keys.iter().zip(&self.key_columns).map(|(key, column)| Ok(normalise(&conform(key, &column.data_type)?)));
+        self.with_results(Batch { columns: keys.collect::<Result<_>>()?, rows: partial.rows })
+    }
+
+    fn with_results(&mut self, mut results: Batch) -> Result<Batch> {
         let tallied = self.tallies.drain_results()?;
         let others = self.library.iter_mut().map(Library::drain_results).collect::<Result<Vec<_>>>()?;
         let mut sources = [tallied.into_iter(), others.into_iter()];

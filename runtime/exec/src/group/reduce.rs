@@ -5,6 +5,7 @@ use arrow::array::UInt32Array;
 use mapfold_job::{Aggregation, Portion, StageId, Work};
 
 use super::Groups;
+use super::loners::loners;
 use crate::context::{Context, Emit};
 use crate::keys::hash_rows;
 use crate::shuffle::{read, read_all};
@@ -19,47 +20,106 @@ pub(crate) fn reduce(
     emit: Emit,
 ) -> Result<()> {
     let mut groups = Groups::new(aggregation, context.share)?;
-    let (outputs, mut order) = (context.input(stage), ByHash { keys: aggregation.keys.len() });
+    let (outputs, order) = (context.input(stage), ByHash { keys: aggregation.keys.len() });
     if read_all(outputs, Portion::ALL).rows() == 0 && work.units.iter().any(|unit| unit.contains(&0)) {
         for key in &aggregation.when_empty {
             groups.add_empty(&key.iter().map(|value| value.0.to_array()).collect::<Result<Vec<_>, _>>()?)?;
         }
     }
-    let mut deliver = |groups: &mut Groups| match groups.len() {
-        0 => Ok(()),
-        _ => context.emit_slices(&groups.drain_results()?, emit),
-    };
+    let mut reducer = Reducer { groups, order, context, emit, results: 0 };
+    let mut are_mostly_whole = false;
     for unit in &work.units {
-        let mut spilled: Option<(RunWriter, Vec<_>)> = None;
-        let mut input = read(outputs, unit.clone(), Portion::ALL).batches(context).peekable();
+        let rows = read(outputs, unit.clone(), Portion::ALL);
+        let (count, mut input) = (rows.rows(), rows.batches(context));
+        // They are joined, and then parted, so there are up to three copies.
+        let first =
+            are_mostly_whole.then(|| take_within(&mut input, context.share / 4)).transpose()?.unwrap_or_default();
+        match count > 0 && first.iter().map(|batch| batch.rows).sum::<usize>() == count {
+            true => reducer.sift(Batch::concat(&{ first })?)?,
+            false => reducer.merge(first.into_iter().map(Ok).chain(input))?,
+        }
+        are_mostly_whole = std::mem::take(&mut reducer.results) as f64 > MOSTLY_WHOLE * count as f64;
+    }
+    Ok(())
+}
+
+/// The share of a unit's partial groups that must have been whole, for the next to be sifted.
+const MOSTLY_WHOLE: f64 = 0.9;
+
+fn take_within(input: &mut impl Iterator<Item = Result<Batch>>, bytes: usize) -> Result<Vec<Batch>> {
+    let mut failure = Ok(());
+    let some = Batch::gather(&mut input.map_while(|batch| batch.map_err(|error| failure = Err(error)).ok()), bytes);
+    failure.map(|()| some.unwrap_or_default())
+}
+
+struct Reducer<'a, 'e> {
+    /// Empty between units.
+    groups: Groups,
+    order: ByHash,
+    context: &'a Context,
+    emit: Emit<'e>,
+    results: usize,
+}
+
+impl Reducer<'_, '_> {
+    fn deliver(&mut self) -> Result<()> {
+        self.results += self.groups.len();
+        match self.groups.len() {
+            0 => Ok(()),
+            _ => self.context.emit_slices(&self.groups.drain_results()?, self.emit),
+        }
+    }
+
+    /// Takes a whole unit, and merges only those partial groups that may have a fellow.
+    fn sift(&mut self, unit: Batch) -> Result<()> {
+        let mut hashes = Vec::with_capacity(unit.rows);
+        for batch in unit.slices(self.context.batch_rows) {
+            hashes.extend(hash_rows(&batch.columns[..self.order.keys], batch.rows)?);
+        }
+        let (whole, mut others, mut start) = (loners(&hashes), Vec::new(), 0);
+        for batch in unit.slices(self.context.batch_rows) {
+            let whole = whole.slice(start, batch.rows);
+            start += batch.rows;
+            others.push(batch.clone().filter(&!&whole)?);
+            if let Some(batch) = Some(batch.filter(&whole)?).filter(|batch| batch.rows > 0) {
+                self.results += batch.rows;
+                self.context.emit_slices(&self.groups.results_of_whole(&batch)?, self.emit)?;
+            }
+        }
+        drop(unit);
+        self.merge(Batch::concat(&{ others })?.slices(self.context.batch_rows).map(Ok))
+    }
+
+    fn merge(&mut self, input: impl Iterator<Item = Result<Batch>>) -> Result<()> {
+        let (mut input, mut spilled, context) = (input.peekable(), None, self.context);
         while let Some(batch) = input.next() {
-            groups.merge(&batch?)?;
+            self.groups.merge(&batch?)?;
             let is_last = input.peek().is_none();
-            if if is_last { spilled.is_none() } else { !groups.is_full() } {
+            if if is_last { spilled.is_none() } else { !self.groups.is_full() } {
                 continue;
             }
             let (writer, runs) = match &mut spilled {
                 Some(spilled) => spilled,
                 None => spilled.insert((RunWriter::new(context)?, Vec::new())),
             };
-            writer.write(&order.sort(&groups.drain_states()?)?)?;
+            writer.write(&self.order.sort(&self.groups.drain_states()?)?)?;
             runs.push(writer.end_run());
             context.counters().spills.add(1);
         }
         if let Some((_, runs)) = spilled {
-            merge(runs, &mut order, context, &mut |_, pieces, closed| {
+            merge(runs, &mut self.order.clone(), context, &mut |_, pieces, closed| {
                 for piece in pieces {
-                    piece.slices(context.batch_rows).try_for_each(|batch| groups.merge(&batch))?;
+                    piece.slices(context.batch_rows).try_for_each(|batch| self.groups.merge(&batch))?;
                 }
-                if closed { deliver(&mut groups) } else { Ok(()) }
+                if closed { self.deliver() } else { Ok(()) }
             })?;
         }
-        deliver(&mut groups)?;
+        self.deliver()
     }
-    Ok(())
 }
 
 /// The order of a reducer's spills: by the hash of their keys.
+#[derive(Clone)]
 struct ByHash {
     keys: usize,
 }

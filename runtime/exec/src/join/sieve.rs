@@ -38,34 +38,43 @@ impl Sieve {
     /// Returns nothing if there are too many keys to sum up in a small part of the memory.
     pub fn new(plan: &mapfold_job::Sieve, context: &Context) -> Result<Option<Self>> {
         let data_type = plan.column.data_type.clone();
-        let rows = || read_all(context.input(plan.stage), Portion::ALL);
-        let keys = || rows().map(|batch| conform(&batch?.columns[plan.keys], &data_type));
-        let (count, max_bits) = (rows().rows(), (context.share as u64).min(1 << 28));
+        let rows = read_all(context.input(plan.stage), Portion::ALL);
+        let (count, max_bits) = (rows.rows(), (context.share as u64).min(1 << 28));
         if (count * BLOOM_BITS_PER_KEY) as u64 > max_bits {
             return Ok(None);
         }
-        let mut range: Option<(i64, i64)> = None;
-        if is_ordered(&data_type) {
-            for keys in keys() {
-                let keys = keys?;
-                for (_, &key) in ordered(&keys).iter().enumerate().filter(|(row, _)| keys.is_valid(*row)) {
-                    range = Some(range.map_or((key, key), |(low, high)| (low.min(key), high.max(key))));
-                }
+        // The rows may come over the network, so they are read once: as numbers, or else as hashes.
+        let mut numbers = Vec::with_capacity(count);
+        for batch in rows {
+            let keys = conform(&batch?.columns[plan.keys], &data_type)?;
+            let all = if is_ordered(&data_type) {
+                ordered(&keys)
+            } else {
+                hashes(&keys)?.into_iter().map(u64::cast_signed).collect()
+            };
+            match keys.logical_nulls() {
+                None => numbers.extend_from_slice(&all),
+                Some(nulls) => numbers.extend(nulls.valid_indices().map(|row| all[row])),
             }
         }
+        let range = numbers.iter().copied().min().zip(numbers.iter().copied().max()).filter(|_| is_ordered(&data_type));
         let max_bits = max_bits.min((count as u64 * MAX_BITS_PER_KEY).max(MIN_BITS));
         let dense = range.filter(|(low, high)| high.abs_diff(*low) < max_bits);
-        let mut words = match dense {
-            Some((low, high)) => vec![0; high.abs_diff(low) as usize / 64 + 1],
-            None => vec![0; (count * BLOOM_BITS_PER_KEY / 64).next_power_of_two()],
+        let size = match dense {
+            Some((low, high)) => high.abs_diff(low) as usize / 64 + 1,
+            None => (count * BLOOM_BITS_PER_KEY / 64).next_power_of_two(),
         };
-        let base = dense.map(|(low, _)| low);
-        for keys in keys() {
-            let keys = keys?;
-            for (row, (word, bits)) in places(&keys, base, words.len())?.into_iter().enumerate() {
-                if keys.is_valid(row) {
-                    words[word] |= bits;
+        let (mut words, base) = (vec![0; size], dense.map(|(low, _)| low));
+        let mut set = |(word, bits): (usize, u64)| words[word] |= bits;
+        for some in numbers.chunks(context.batch_rows) {
+            match (base, range) {
+                (Some(base), _) => some.iter().for_each(|&key| set(bit_place(key, base))),
+                (None, Some(_)) => {
+                    hashes(&from_ordered(some.into(), None, &data_type)?)?
+                        .into_iter()
+                        .for_each(|hash| set(bloom_place(hash, size)));
                 }
+                (None, None) => some.iter().for_each(|hash| set(bloom_place(hash.cast_unsigned(), size))),
             }
         }
         Ok(Some(Self {
@@ -101,7 +110,7 @@ impl Sieve {
                 })
             }
             None => {
-                let places = places(&keys, None, words.len())?;
+                let places: Vec<_> = hashes(&keys)?.into_iter().map(|hash| bloom_place(hash, words.len())).collect();
                 BooleanBuffer::collect_bool(places.len(), |row| words[places[row].0] & places[row].1 == places[row].1)
             }
         };
@@ -117,11 +126,10 @@ fn bit_place(key: i64, base: i64) -> (usize, u64) {
     ((offset / 64) as usize, 1 << (offset % 64))
 }
 
-/// Each key's word and its bits there.
-fn places(keys: &ArrayRef, base: Option<i64>, words: usize) -> Result<Vec<(usize, u64)>> {
-    if let Some(base) = base {
-        return Ok(ordered(keys).iter().map(|&key| bit_place(key, base)).collect());
-    }
-    let place = |hash: u64| ((hash >> 20) as usize & (words - 1), (1 << (hash >> 58)) | (1 << ((hash >> 52) % 64)));
-    Ok(hash_rows(std::slice::from_ref(keys), keys.len())?.into_iter().map(place).collect())
+fn bloom_place(hash: u64, words: usize) -> (usize, u64) {
+    ((hash >> 20) as usize & (words - 1), (1 << (hash >> 58)) | (1 << ((hash >> 52) % 64)))
+}
+
+fn hashes(keys: &ArrayRef) -> Result<Vec<u64>> {
+    hash_rows(std::slice::from_ref(keys), keys.len())
 }

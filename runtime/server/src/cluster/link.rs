@@ -184,7 +184,7 @@ impl Attached {
         let success = Success { fingerprint, is_on_worker: packed.is_none() };
         let on_worker = || Place::Worker(self.url.clone(), kept.expect("what is not sent is kept"));
         let place = packed.map_or_else(on_worker, Place::Inline);
-        let output = open(summary, place.clone(), 0, &self.peers);
+        let output = open(summary, place.clone(), 0, &self.peers, None);
         let whereabouts = Whereabouts { place, discard: kept.map(|name| (self.link.clone(), name)) };
         Arc::new(Made { attempt, output, success, counts, whereabouts: Some(whereabouts) })
     }

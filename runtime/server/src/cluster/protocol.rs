@@ -2,7 +2,7 @@
 //! of one version, so none of it is a stored format.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -19,12 +19,16 @@ pub(super) mod generated {
 
 /// Chosen by the worker, so that it means the same under any master.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct OutputName(pub u64);
+pub(super) struct OutputName(u64);
 
 impl OutputName {
     /// Also unlike those of the worker's earlier lives.
     pub fn fresh() -> Self {
         Self(rand::random())
+    }
+
+    pub fn path_in(self, dir: &Path) -> PathBuf {
+        dir.join(format!("{:016x}.arrows", self.0))
     }
 }
 
@@ -116,6 +120,8 @@ pub(super) enum FromChild {
 pub(super) struct Ticket {
     pub name: OutputName,
     pub rows: std::ops::Range<u64>,
+    /// If so, it wants only to know where they are in the file.
+    pub is_local: bool,
 }
 
 /// A message on a pipe: its length in eight bytes, and then itself.

@@ -14,7 +14,7 @@ use arrow_flight::{
     PollInfo, PutResult, SchemaResult,
 };
 use futures::StreamExt;
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
 use mapfold_exec::{BlockInfo, Packed};
 use mapfold_storage::net::{bearer, same_token};
 
@@ -48,7 +48,7 @@ impl Shelf {
     }
 
     pub(super) fn path(&self, name: OutputName) -> PathBuf {
-        self.dir.join(format!("{:016x}.arrows", name.0))
+        name.path_in(&self.dir)
     }
 
     pub(super) fn keep(&self, name: OutputName, index: Packed) {
@@ -62,10 +62,19 @@ impl Shelf {
     }
 }
 
-fn read(file: &File, block: BlockInfo) -> io::Result<FlightData> {
+pub(super) fn read(file: &File, block: BlockInfo) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; block.bytes as usize];
     file.read_exact_at(&mut bytes, block.offset)?;
-    Ok(FlightData::new().with_app_metadata(encoded(&block)).with_data_body(bytes))
+    Ok(bytes)
+}
+
+/// Handing a read to another thread costs as much as copying a small block, so they go in groups.
+fn next_group(blocks: &mut impl Iterator<Item = BlockInfo>) -> Option<Vec<BlockInfo>> {
+    const GROUP_BYTES: u64 = 1 << 20;
+    let mut bytes = 0;
+    let group =
+        std::iter::from_fn(|| (bytes < GROUP_BYTES).then(|| blocks.next())?.inspect(|block| bytes += block.bytes));
+    Some(group.collect()).filter(|group: &Vec<_>| !group.is_empty())
 }
 
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -111,15 +120,22 @@ impl Shelf {
         if !same_token(bearer(request.metadata())?, &self.token) {
             return Err(Status::unauthenticated("the token is not this cluster's"));
         }
-        let Ticket { name, rows } = decoded(&request.get_ref().ticket)?;
+        let Ticket { name, rows, is_local } = decoded(&request.get_ref().ticket)?;
         let blocks = self.indexes().get(&name).map(|index| index.covering(&rows).to_vec());
         let blocks = blocks.ok_or_else(|| Status::not_found("the worker no longer has it"))?;
+        let about = |block: &BlockInfo| FlightData::new().with_app_metadata(encoded(block));
+        let mut blocks = blocks.into_iter();
+        if is_local {
+            return Ok(stream::iter(blocks).map(move |block| Ok(about(&block))).boxed());
+        }
         let file = Arc::new(File::open(self.path(name))?);
-        let reads = futures::stream::iter(blocks).map(move |block| {
+        let reads = stream::iter(std::iter::from_fn(move || next_group(&mut blocks))).map(move |group| {
             let file = file.clone();
-            async move { Ok(tokio::task::spawn_blocking(move || read(&file, block)).await.map_err(io::Error::other)??) }
+            let message = move |block| Ok(about(&block).with_data_body(read(&file, block)?));
+            tokio::task::spawn_blocking(move || Vec::from_iter(group.into_iter().map(message)))
         });
-        // One block is read while the one before is sent.
-        Ok(reads.buffered(2).boxed())
+        // One group is read while the one before is sent.
+        let panicked = |panic: tokio::task::JoinError| vec![Err(Status::internal(panic.to_string()))];
+        Ok(reads.buffered(2).flat_map(move |messages| stream::iter(messages.unwrap_or_else(panicked))).boxed())
     }
 }

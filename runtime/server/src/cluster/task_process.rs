@@ -99,7 +99,7 @@ fn serve(
     let peers = Arc::new(Peers::new(&options.token)?);
     for Errand { assignment, output, cancelled } in errands {
         let counters = lock(current).insert(Arc::default()).clone();
-        let outcome = attempt(decoded(&assignment)?, &output, (&resources, &peers), counters, cancelled);
+        let outcome = attempt(decoded(&assignment)?, &output, (options, &resources, &peers), counters, cancelled);
         let mut current = lock(current);
         *current = None;
         send(&FromChild::Ended(Box::new(outcome)))?;
@@ -110,14 +110,14 @@ fn serve(
 fn attempt(
     Assignment { task, inputs, inline_bytes }: Assignment,
     path: &Path,
-    (resources, peers): (&Arc<Resources>, &Arc<Peers>),
+    (options, resources, peers): (&TaskTrackerOptions, &Arc<Resources>, &Arc<Peers>),
     counters: Arc<Counters>,
     cancelled: Arc<AtomicBool>,
 ) -> Result<Finished, Failed> {
     let mut producers = Vec::new();
     let mut output = |Input { producer, partition_rows, bytes, place }| {
         producers.push(producer);
-        open(Summary { partition_rows, bytes, ..Summary::default() }, place, producers.len() - 1, peers)
+        open(Summary { partition_rows, bytes, ..Summary::default() }, place, producers.len() - 1, peers, Some(options))
     };
     let inputs: Inputs =
         inputs.into_iter().map(|(stage, inputs)| (stage, inputs.into_iter().map(&mut output).collect())).collect();
