@@ -89,6 +89,8 @@ fn an_output_is_replaced_only_on_request_and_only_by_a_success() {
     failed(&mut site.job("--input /typo --output /new", &["cat"]), &["no files match mfs:///typo"]);
     failed(&mut site.job("--input /in --output /new --file typo", &["cat"]), &["cannot read typo"]);
     failed(&mut site.job("--input /in --output /new --reducers 0", &["cat", "cat"]), &["--reducers 0"]);
+    failed(&mut site.job("--input /in --output file:///new", &["cat"]), &["a folder in the block store"]);
+    failed(&mut site.job("--input /in --output /in --overwrite", &["cat"]), &["/in is a file"]);
     assert!(!site.succeeds("fs ls /new"));
 }
 

@@ -10,7 +10,6 @@ mod request;
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field};
 pub use mapfold_exec::keep;
 use mapfold_files::{Dataset, Format};
@@ -24,7 +23,7 @@ use self::parts::Order;
 pub(crate) use self::parts::PartSinks;
 pub(crate) use self::request::is_job;
 pub use self::request::{Attachment, JobRequest, MAX_ATTACHED_BYTES, MAX_REDUCERS};
-use crate::tables::{Scope, refused};
+use crate::tables::{Scope, is_in_store, refused};
 use crate::watch::Statement;
 use crate::{Error, Result, Session};
 
@@ -33,11 +32,7 @@ impl Session {
         let user = self.engine.permits().program_user(&self.user)?;
         let request = JobRequest::parse(&statement.sql)?;
         let format = format_named(&request.output_format)?;
-        let folder = StorePath::parse(&request.output).map_err(refused)?;
-        let store = self.engine.storage().store().map_err(refused)?.acting_for(self.user.clone());
-        if !request.overwrite && store.status(&folder).map_err(refused)?.is_some() {
-            return Err(Error::new(format!("{folder} exists already")).with_hint("replace it with --overwrite"));
-        }
+        let folder = self.output_folder(&request)?;
         let (input, reads_table) = self.open_input(scope, &request)?;
         let files = self.shipped(scope, &request)?;
         let setting = Arc::new(Setting { files, environment: request.environment.clone(), user });
@@ -57,12 +52,30 @@ impl Session {
             };
             Ok(dataflow.compile(sizing)?)
         };
-        let receipts: Vec<RecordBatch> = self.receipts(statement, compile)?;
+        let receipts = self.receipts(statement, compile)?;
         let mut outputs = vec![Output { path: folder.clone(), file: None, replace: request.overwrite }];
         for (name, file) in parts::named(&receipts, format)? {
             outputs.push(Output { path: folder.join(&name).map_err(refused)?, file: Some(file), replace: false });
         }
         Ok(scope.commit(false, (Some(lease), None), |lease| Command::Publish { lease, outputs }).map_err(refused)?)
+    }
+
+    /// What would keep the output from being named is better known before the job than after it.
+    fn output_folder(&self, request: &JobRequest) -> Result<StorePath> {
+        let location = located(&request.output)?;
+        if !is_in_store(&location) {
+            return Err(Error::new(format!("a job's output is a folder in the block store, which {location} is not"))
+                .with_hint("take it out afterwards with COPY or `mapfold fs get`"));
+        }
+        let folder = StorePath::parse(&location).map_err(refused)?;
+        let store = self.engine.storage().store().map_err(refused)?.acting_for(self.user.clone());
+        match store.status(&folder).map_err(refused)? {
+            Some(found) if found.node.file().is_some() => Err(Error::new(format!("{folder} is a file, not a folder"))),
+            Some(_) if !request.overwrite => {
+                Err(Error::new(format!("{folder} exists already")).with_hint("replace it with --overwrite"))
+            }
+            _ => Ok(folder),
+        }
     }
 
     /// Also tells whether it is a table. Unless a format is named, only files that are not text are.
