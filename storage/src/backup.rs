@@ -17,6 +17,9 @@ const MAX_LABEL_BYTES: u64 = 64;
 
 /// Writes the leader's names as of one moment. The file appears whole, readable only by its owner.
 pub fn back_up(masters: &[String], credential: &Credential, to: &Path) -> Result<()> {
+    if to.metadata().is_ok_and(|found| !found.is_file()) {
+        return Err(Error::Invalid(format!("{} is not a plain file, and a backup would take its place", to.display())));
+    }
     let masters = Masters::watch(masters, Arc::new(Peers::with(credential)?));
     let (url, peers) = (block_on(masters.leader())?.url, masters.peers());
     let mut client = NameNodeClient::new(peers.channel(&url)?).max_decoding_message_size(usize::MAX);

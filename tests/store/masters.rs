@@ -180,6 +180,7 @@ fn a_master_that_is_further_behind_than_the_log_is_sent_the_names() {
 fn a_restore_destroys_nothing_until_it_is_accepted() {
     let (mut site, data) = loaded(1);
     site.sql("CREATE TABLE t AS SELECT 7 AS n");
+    site.refuses("cluster backup allowed", &["not a plain file"]);
     site.run("cluster backup names.backup");
     let before = site.block_files("cluster").len();
     site.run("fs put file /later --block-size 32KiB");

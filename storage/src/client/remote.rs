@@ -179,7 +179,6 @@ impl Remote {
             for (node, outcome) in outlet.finish() {
                 match outcome {
                     Ok(()) => wanted.stored.push(node),
-
                     Err(error) => {
                         wanted.failed.push(node);
                         if !matches!(failure, Error::DiskFull { .. }) {

@@ -1,7 +1,7 @@
 //! Which masters there are, and where: adding, replacing and removing them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use openraft::async_runtime::WatchReceiver;
@@ -17,6 +17,8 @@ use crate::protocol::{MasterStatus, Member, Request, Role};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(200);
 const GREETING_TIMEOUT: Duration = Duration::from_secs(1);
+const CATCH_UP_POLL: Duration = Duration::from_millis(10);
+const JOINER_SILENCE: Duration = Duration::from_secs(10);
 
 impl Consensus {
     /// As the leader sees them. Others know only who they are.
@@ -39,19 +41,40 @@ impl Consensus {
     /// Returns once the master at `url` has the log and a vote. It takes the place of any that had
     /// its URL before it.
     pub async fn add(&self, url: &str) -> Result<()> {
-        let _alone = self.changing.lock().await;
         let card = self.post.greet(url).await.map_err(|error| Error::Invalid(format!("cannot add {url}: {error}")))?;
         if card.lineage.is_some() && card.lineage != Position::of(&self.names)?.map(|position| position.lineage) {
             let reason = "has the log of another cluster, or of this one before a restore";
             return Err(Error::Incompatible(format!("{url} {reason}\nhint: give it an empty directory, and `join`")));
         }
-        self.raft.add_learner(card.id, card.member.clone(), true).await.map_err(interrupted)?;
+        let alone = self.changing.lock().await;
+        let added = self.raft.add_learner(card.id, card.member.clone(), false).await.map_err(interrupted)?;
+        drop(alone);
+        if !self.catches_up(card.id, added.log_id.index).await {
+            return Err(Error::Invalid(format!("cannot add {url}: it has stopped answering")));
+        }
+        let _alone = self.changing.lock().await;
         let mut kept = self.masters();
         kept.retain(|master| master.id == card.id || master.url != card.member.url);
         kept.iter_mut().for_each(|master| master.is_voter |= master.id == card.id);
         self.keep_only(&kept).await?;
         tracing::info!("{url} is now a master");
         Ok(())
+    }
+
+    /// Waits for as long as it answers. A vote for a master that lacks the log would hold up every write.
+    async fn catches_up(&self, id: MasterId, index: u64) -> bool {
+        let mut heard = Instant::now();
+        while heard.elapsed() < JOINER_SILENCE {
+            let matched = self.raft.metrics().borrow_watched().replication.as_ref().and_then(|all| *all.get(&id)?);
+            if matched.is_some_and(|last| last.index >= index) {
+                return true;
+            }
+            if self.masters().iter().any(|master| master.id == id && master.is_live) {
+                heard = Instant::now();
+            }
+            sleep(CATCH_UP_POLL).await;
+        }
+        false
     }
 
     /// `name` is an id or a URL.
