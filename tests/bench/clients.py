@@ -69,7 +69,9 @@ class Bench:
             times = [each for result in results for each in result]
         percentiles = statistics.quantiles(times, n=100)
         print(f"{CLIENTS} clients: {len(times)} queries in {self.options.seconds} s with no error")
-        print(f"  median {percentiles[49] * 1e3:.0f} ms, 99% within {percentiles[98] * 1e3:.0f} ms; MB over time {memory}")
+        print(
+            f"  median {percentiles[49] * 1e3:.0f} ms, 99% within {percentiles[98] * 1e3:.0f} ms; MB over time {memory}"
+        )
 
     def large(self) -> None:
         for rows in (1_000_000, 10_000_000, 100_000_000):
@@ -80,7 +82,9 @@ class Bench:
                 total, size = total + pc.sum(chunk.data["n"]).as_py(), size + chunk.data.nbytes
                 peak = max(peak, self.megabytes()) if index % 10 == 0 else peak
             assert total == rows * (rows - 1) // 2
-            print(f"{rows:,} rows, {size >> 20} MB: {time.monotonic() - start:.2f} s; server at {before} MB, peak {peak} MB")
+            print(
+                f"{rows:,} rows, {size >> 20} MB: {time.monotonic() - start:.2f} s; server at {before} MB, peak {peak} MB"
+            )
 
     def cursor(self) -> adbc.Cursor:
         return adbc.connect(self.server.url, db_kwargs={"username": "any", "password": self.server.token}).cursor()
@@ -109,7 +113,10 @@ class Bench:
 
     def death(self) -> None:
         def wait_until_busy(wanted: bool) -> None:
-            while bool(self.server.fetch("SELECT sum(running) > 0 AS busy FROM system.workers")["busy"][0].as_py()) != wanted:
+            while (
+                bool(self.server.fetch("SELECT sum(running) > 0 AS busy FROM system.workers")["busy"][0].as_py())
+                != wanted
+            ):
                 time.sleep(0.002)
 
         waits = []

@@ -65,6 +65,7 @@ fn a_value_stays_a_value_and_out_of_the_history() {
     refused(client.query("FROM t WHERE day = ?", &[&"soon"]), "soon");
     refused(client.prepare("SELECT ?").unwrap().bind(&[&1]).bind(&[&2]).query(), "takes one row of values");
     refused(client.query("SELECT ?", &[&vec![0u8; 65 << 20]]), "the limit is 64 MiB");
+    refused(client.set_variable("long", &"x".repeat(17 << 20)), "the limit is 16 MiB");
 }
 
 #[test]

@@ -19,7 +19,7 @@ MAPFOLD = os.environ["MAPFOLD"]
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b>"
 ENDLESS = "SELECT sum(n % 7) FROM range(1000000000000) t(n)"
 REPORT = """SELECT city, count(*) AS trips, sum(fare) AS total
-FROM (SELECT n % 50000 AS zone, n % 97 AS fare FROM range(15000000) t(n)) JOIN zones USING (zone)
+FROM (SELECT n % 50000 AS zone, n % 97 AS fare FROM range(3000000) t(n)) JOIN zones USING (zone)
 GROUP BY city ORDER BY total DESC"""
 
 
@@ -37,6 +37,8 @@ class Pages(unittest.TestCase):
         folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
         cls.log = folder / "log"
         shape = ["--masters=3", "--workers=3", "--racks=2", "--slots=2", f"--dir={folder / 'cluster'}"]
+        (folder / "cluster.toml").write_text("[tracker]\nmax_task_failures = 10\n")
+        shape.append(f"--config={folder / 'cluster.toml'}")
         cluster = subprocess.Popen([MAPFOLD, "cluster", "up", *shape], stderr=cls.enterClassContext(cls.log.open("w")))
         cls.addClassCleanup(cluster.wait)
         cls.addClassCleanup(cluster.terminate)
@@ -94,15 +96,13 @@ class Pages(unittest.TestCase):
     def link(self, site):
         return re.search(rf"{site}/signin\S+", self.log.read_text()).group()
 
-    def kill_task_processes(self, job):
-        """Those of one worker, unless an attempt of the job has failed already."""
-        if self.sql(f"SELECT failed > 0 FROM system.jobs WHERE id = {job}") == ["true"]:
-            return True
-        for children in Path(f"/proc/{self.endpoint['workers'][0]['pid']}/task").glob("*/children"):
-            with contextlib.suppress(OSError):
-                for pid in children.read_text().split():
-                    os.kill(int(pid), signal.SIGKILL)
-        return False
+    def task_processes(self):
+        """Once all six are there and idle."""
+        tasks = (Path(f"/proc/{worker['pid']}/task") for worker in self.endpoint["workers"])
+        is_idle = self.sql("SELECT sum(running) FROM system.workers") == ["0"]
+        with contextlib.suppress(OSError):
+            pids = [int(pid) for task in tasks for file in task.glob("*/children") for pid in file.read_text().split()]
+            return is_idle and len(pids) == 6 and pids
 
     def picture(self, name):
         if folder := os.environ["SCREENSHOTS"]:
@@ -125,13 +125,19 @@ class Pages(unittest.TestCase):
 
     def test_a_job_shows_its_progress_stages_and_a_failed_attempt(self):
         self.sign_in(self.leader)
+        processes = wait_for(self.task_processes)
+        for pid in processes:
+            os.kill(pid, signal.SIGSTOP)
         job = self.submit(REPORT)
-        wait_for(lambda: self.kill_task_processes(job))
+        wait_for(lambda: self.sql(f"SELECT attempts > 0 FROM system.jobs WHERE id = {job}") == ["true"])
+        for pid in processes:
+            os.kill(pid, signal.SIGKILL)
         wait_for(lambda: job in self.texts("td a"))
         self.click("td a", job)
         wait_for(lambda: self.texts("h1 .badge") == ["finished"])
         self.picture("job")
         self.assertEqual(self.texts("#statement"), [REPORT])
+        self.assertIn("SIGKILL", self.texts("table")[0])
         shown = [len(self.texts(part)) for part in (".timeline .worker", ".lane i", ".lane i.failed", "td .failed")]
         counts = "count(DISTINCT worker), count(*), count(*) FILTER (state = 'failed') AS failed, failed"
         self.assertEqual([",".join(map(str, shown))], self.sql(f"SELECT {counts} FROM system.tasks WHERE job = {job}"))
@@ -145,7 +151,9 @@ class Pages(unittest.TestCase):
         wait_for(lambda: self.texts("tr:nth-child(2) td")[:2] == [job, "running"])
         self.picture("jobs")
         self.click("nav a", "Pools")
-        wait_for(lambda: self.texts("td")[:1] == ["reports"] and all(float(slots) > 0 for slots in self.texts("td")[1:3]))
+        wait_for(
+            lambda: self.texts("td")[:1] == ["reports"] and all(float(slots) > 0 for slots in self.texts("td")[1:3])
+        )
         self.picture("pools")
         self.click("nav a", "Workers")
         self.assertEqual(sorted(self.texts("#workers td:nth-child(2)")), ["r1", "r1", "r2"])
@@ -171,9 +179,9 @@ class Pages(unittest.TestCase):
 
     def test_users_text_stays_text_and_is_theirs_alone(self):
         quoted = MARKUP.replace("'", "''")
-        self.sql(f"COPY (SELECT 1) TO 'mfs:///{quoted}/{quoted}.csv'")
-        failing = f"SET pool = '{quoted}'; SELECT CAST('{quoted}' || #1 AS DATE) FROM 'mfs:///{quoted}/{quoted}.csv'"
-        subprocess.run([MAPFOLD, "-c", failing.replace("#1", '"1"')], env=self.environment, capture_output=True, check=False)
+        self.sql(f"COPY (SELECT 1 AS n) TO 'mfs:///{quoted}/{quoted}.csv'")
+        failing = f"SET pool = '{quoted}'; SELECT CAST('{quoted}' || n AS DATE) FROM 'mfs:///{quoted}/{quoted}.csv'"
+        subprocess.run([MAPFOLD, "-c", failing], env=self.environment, capture_output=True, check=False)
         [job] = self.sql("SELECT max(id) FROM system.jobs WHERE state = 'failed'")
         self.submit(f"SET pool = '{quoted}'; {ENDLESS}")
         self.sign_in(self.leader)

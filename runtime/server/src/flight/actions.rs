@@ -42,6 +42,9 @@ const SESSION_CLOSED: &[u8] = &[0x08, 0x01];
 /// How often a submitted statement is asked whether it has a job yet.
 const SUBMIT_POLL: Duration = Duration::from_millis(2);
 
+/// For a session's variables together. The client keeps a copy, to give to the next leader.
+const MAX_STATE_BYTES: usize = 16 << 20;
+
 fn unpack<T: ProstMessageExt>(body: Bytes) -> Result<T, Status> {
     Any::decode(body).map_err(malformed)?.unpack().map_err(malformed)?.ok_or_else(|| malformed("it is of another type"))
 }
@@ -129,10 +132,12 @@ async fn own(sessions: &Sessions, held: &Arc<Held>, request: Request) -> Result<
     in_session(held, |session| {
         Ok(match request {
             Request::SetVariable { name, text } => {
+                check_room(session, name.len() + text.len())?;
                 session.set_variable(&name, &text);
                 json(&json(&session.state()))
             }
             Request::Restore { state } => {
+                check_room(session, state.len())?;
                 let state =
                     serde_json::from_str(&state).map_err(|_| Error::new("the session's state cannot be read"))?;
                 json(&session.restore(state)?)
@@ -144,6 +149,16 @@ async fn own(sessions: &Sessions, held: &Arc<Held>, request: Request) -> Result<
         })
     })
     .await
+}
+
+fn check_room(session: &Session, bytes: usize) -> Result<()> {
+    if json(&session.state()).len() + bytes > MAX_STATE_BYTES {
+        return Err(Error::new(format!(
+            "the session's variables are too large: the limit is {} MiB",
+            MAX_STATE_BYTES >> 20
+        )));
+    }
+    Ok(())
 }
 
 /// Starts a statement that outlives its call, and waits until it has a job or has ended.
