@@ -73,6 +73,9 @@ fn a_clusters_users_have_what_they_own_or_are_granted() {
     {
         failed(&mut alice(arguments), &["administrator"]);
     }
+    let worker = format!("dir = 'w'\nmasters = [{}]\ntoken = 'not-the-workers-token'", site.endpoint["url"]);
+    site.write("worker.toml", worker);
+    site.refuses("worker --config worker.toml", &["not their worker_token"]);
     tables_are_private_until_granted(&site, &token);
 
     for file in files_under(&site.path("cluster")) {

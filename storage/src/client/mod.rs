@@ -158,6 +158,14 @@ impl Store {
         }
     }
 
+    /// Without its files, of which there may be many.
+    pub fn table_alone(&self, name: &str) -> Result<Option<Table>> {
+        match self.ask(Query::TableAlone { name: name.into() })? {
+            Answer::Tables(mut found) => Ok(found.pop()),
+            _ => Err(wrong_answer()),
+        }
+    }
+
     pub fn tables(&self) -> Result<Vec<Table>> {
         match self.ask(Query::Tables)? {
             Answer::Tables(tables) => Ok(tables),

@@ -121,6 +121,9 @@ impl Consensus {
                     }
                     sleep(UPKEEP_INTERVAL).await;
                 }
+                Err(Error::BadToken) => {
+                    return Err(Error::Invalid("cannot join: token is not that of the other masters".into()));
+                }
                 outcome => return outcome,
             }
         }

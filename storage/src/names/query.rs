@@ -34,6 +34,10 @@ pub enum Query {
     Table {
         name: String,
     },
+    /// Without its files.
+    TableAlone {
+        name: String,
+    },
     Tables,
     /// The journal, which is for administrators only.
     Notes,
@@ -90,6 +94,11 @@ pub(super) fn answer(records: &impl Records, user: &User, query: &Query) -> Resu
         Query::Table { name } => {
             let table = records.get(&key::table(name))?;
             Answer::Table(table.map(|table| viewer.snapshot(table)).transpose()?)
+        }
+        Query::TableAlone { name } => {
+            let table = records.get(&key::table(name))?;
+            table.iter().try_for_each(|table| check_table(records, user, table, Right::Read))?;
+            Answer::Tables(Vec::from_iter(table))
         }
         Query::Tables => Answer::Tables(viewer.tables()?),
         Query::Notes => Answer::Notes(journal::all_notes(records)?),

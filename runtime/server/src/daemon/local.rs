@@ -58,7 +58,6 @@ pub fn serve(local: &Local) -> Result<()> {
     engine.coordinator().set_url(&ports.url);
     let store = engine.storage().store()?;
     let auth = Authenticator::new(&config.token, None, &store);
-
     let outcome = run(async {
         let stopped = stop_request(Lifetime::Independent)?;
         let leading = engine.clone();

@@ -37,10 +37,17 @@ pub fn worker(config: WorkerConfig, lifetime: Lifetime) -> Result<()> {
         let outcome = tokio::select! {
             failed = ports.serve(node.routes().add_service(tracker.shuffle_service()), pages) => failed,
             refused = blocking(move || running.run()) => refused,
-            refused = tracker.run(|| announce(&url, &web)) => refused.map_err(|error| Error::Io(error.to_string())),
+            refused = tracker.run(|| announce(&url, &web)) => {
+                refused.map_err(|error| error.downcast().unwrap_or_else(|error| Error::Io(error.to_string())))
+            }
             () = stopped => Ok(()),
         };
         node.stop();
-        outcome
+        outcome.map_err(|error| match error {
+            Error::BadToken => {
+                Error::Invalid("the masters refuse this worker: its token is not their worker_token".into())
+            }
+            error => error,
+        })
     })
 }
