@@ -23,12 +23,14 @@ fn a_result_and_its_session_outlast_a_frozen_leader_and_a_killed_one() {
             assert_eq!(found, 2 * next);
             next += 1;
         }
-        if frozen.is_none() {
-            signal(*frozen.insert(site.pid("master", site.leader())), Signal::STOP);
-        } else if next > ROWS / 2 && !std::mem::replace(&mut is_killed, true) {
-            signal(frozen.unwrap(), Signal::CONT);
-            wait_until("all three are back", || site.sql("SELECT count(*) FROM system.masters WHERE live") == "3");
-            site.kill("master", site.leader());
+        match frozen {
+            None => signal(*frozen.insert(site.pid("master", site.leader())), Signal::STOP),
+            Some(frozen) if next > ROWS / 2 && !std::mem::replace(&mut is_killed, true) => {
+                signal(frozen, Signal::CONT);
+                wait_until("all three are back", || site.sql("SELECT count(*) FROM system.masters WHERE live") == "3");
+                site.kill("master", site.leader());
+            }
+            Some(_) => {}
         }
     }
     assert_eq!(next, ROWS);

@@ -28,6 +28,11 @@ pub trait Catalog {
     /// BIGINT that tells which file a row is in.
     fn target(&self, name: &TableName) -> Result<Arc<dyn TableSource>, SqlError>;
 
+    /// The same for an INSERT, which uses only its columns.
+    fn insert_target(&self, name: &TableName) -> Result<Arc<dyn TableSource>, SqlError> {
+        self.target(name)
+    }
+
     /// A path as a view keeps it, so that it means the same from any working directory.
     fn absolute(&self, path: &str) -> Result<String, SqlError>;
 

@@ -33,15 +33,14 @@ pub(super) fn places<'n>(columns: &[Field], names: impl IntoIterator<Item = &'n 
 
 type Partition = Vec<(usize, Option<ScalarValue>)>;
 
-impl Binder<'_> {
-    /// The table to change, and its own columns.
-    fn target(&self, name: &Name) -> Result<(Arc<dyn TableSource>, Vec<Field>)> {
-        let source = self.catalog.target(&name.table).map_err(|error| error.at(name.span))?;
-        let mut columns: Vec<Field> = source.schema().fields().iter().map(|field| field.as_ref().clone()).collect();
-        columns.pop();
-        Ok((source, columns))
-    }
+/// Those of a table that is to be changed, without the one that tells a row's file.
+fn own_columns(target: &dyn TableSource) -> Vec<Field> {
+    let mut columns: Vec<Field> = target.schema().fields().iter().map(|field| field.as_ref().clone()).collect();
+    columns.pop();
+    columns
+}
 
+impl Binder<'_> {
     pub(super) fn insertion(
         &mut self,
         table: &Name,
@@ -50,7 +49,7 @@ impl Binder<'_> {
         by_name: bool,
         query: &ast::Query,
     ) -> Result<(Query, Partition)> {
-        let (_, columns) = self.target(table)?;
+        let columns = own_columns(&*self.catalog.insert_target(&table.table).map_err(|error| error.at(table.span))?);
         let mut values = vec![Typed::constant(ScalarValue::Null); columns.len()];
         let (mut partition, mut fixed) = (Partition::new(), Vec::new());
         for (place, (name, value)) in places(&columns, written.iter().map(|(name, _)| name))?.into_iter().zip(written) {
@@ -108,7 +107,8 @@ impl Binder<'_> {
         assignments: &[(Ident, ast::Expr)],
         condition: Option<&ast::Expr>,
     ) -> Result<Statement> {
-        let (source, columns) = self.target(&table)?;
+        let source = self.catalog.target(&table.table).map_err(|error| error.at(table.span))?;
+        let columns = own_columns(&*source);
         let assigned = places(&columns, assignments.iter().map(|(name, _)| name))?;
         let called = alias.map_or(table.table.name.clone(), |alias| alias.value);
         let Source { plan, columns: mut visible } =

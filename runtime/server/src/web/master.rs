@@ -29,6 +29,7 @@ pub enum Lead {
 }
 
 type Page = fn(&Engine, &Viewer) -> Result<Response, Problem>;
+type Answer = Arc<dyn Fn(Lead, &Viewer) -> Result<Response, Problem> + Send + Sync>;
 
 const PAGES: [(&str, Page); 6] = [
     ("/jobs", jobs::list),
@@ -54,7 +55,7 @@ impl Lead {
 }
 
 pub(super) fn routes(lead: Arc<dyn Fn() -> Lead + Send + Sync>) -> Router {
-    let route = |answer: Arc<dyn Fn(Lead, &Viewer) -> Result<Response, Problem> + Send + Sync>| {
+    let route = |answer: Answer| {
         let lead = lead.clone();
         get(move |viewer: Viewer| viewer.answer(move |viewer| answer(lead(), viewer)))
     };
