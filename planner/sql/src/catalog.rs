@@ -29,9 +29,7 @@ pub trait Catalog {
     fn target(&self, name: &TableName) -> Result<Arc<dyn TableSource>, SqlError>;
 
     /// The same for an INSERT, which uses only its columns.
-    fn insert_target(&self, name: &TableName) -> Result<Arc<dyn TableSource>, SqlError> {
-        self.target(name)
-    }
+    fn insert_target(&self, name: &TableName) -> Result<Arc<dyn TableSource>, SqlError>;
 
     /// A path as a view keeps it, so that it means the same from any working directory.
     fn absolute(&self, path: &str) -> Result<String, SqlError>;

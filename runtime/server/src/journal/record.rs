@@ -148,6 +148,14 @@ impl Record {
         Ok(table)
     }
 
+    /// It is noted apart, as it lacks its files. No table has the empty name.
+    pub fn table_added_to<E>(
+        &self,
+        look: impl FnOnce() -> Result<Option<TableSnapshot>, E>,
+    ) -> Result<Option<TableSnapshot>, E> {
+        self.table("", look)
+    }
+
     pub fn lease<E>(&self, open: impl FnOnce() -> Result<Lease, E>) -> Result<Lease, E> {
         let inherited = lock(&self.state).holds.as_mut().and_then(|holds| holds.lease.take());
         let lease = inherited.map_or_else(open, Ok)?;

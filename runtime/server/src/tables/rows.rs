@@ -10,7 +10,7 @@ use datafusion_common::{DataFusionError, ScalarValue};
 use datafusion_expr::{Expr, LogicalPlan, Sort};
 use mapfold_sql::{Query, SqlError, TableName};
 use mapfold_storage::names::{Command, RowChange, TableFile, escape_name, table_directory};
-use mapfold_storage::{Lease, LogIndex, StorePath};
+use mapfold_storage::{Error, Lease, LogIndex, StorePath};
 
 use super::definition::{Layout, decode, encode, rows_of};
 use super::scope::Entry;
@@ -50,7 +50,11 @@ impl Scope {
         clause: &[(usize, Option<ScalarValue>)],
         run: Run<E>,
     ) -> Result<Outcome, E> {
-        let entry = self.existing(table)?;
+        let bound = self.for_adding(table)?;
+        let entry = if overwrite { self.existing(table)? } else { bound.clone() };
+        if entry.table.definition != bound.table.definition {
+            return Err(refused(Error::Conflict(entry.table.name.clone())).into());
+        }
         let fixed = fixed_directories(&entry, clause)?;
         let is_one_partition = fixed.iter().all(Option::is_some);
         let (lease, add) = self.write(&entry.write(overwrite, is_one_partition)?, self.resolve(query)?, run)?;

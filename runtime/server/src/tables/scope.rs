@@ -28,6 +28,7 @@ pub struct Scope {
     pin: Mutex<Option<Pin>>,
     /// By lower-case name.
     seen: Mutex<BTreeMap<String, Option<Arc<Entry>>>>,
+    added_to: Mutex<Option<Arc<Entry>>>,
 }
 
 /// One version of a table or view.
@@ -40,6 +41,10 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    fn new(Kept { snapshot: TableSnapshot { table, files }, leases }: Kept, is_temporary: bool) -> Result<Arc<Entry>> {
+        Ok(Arc::new(Entry { definition: decode(&table.definition)?, table, files, is_temporary, _leases: leases }))
+    }
+
     pub fn layout(&self) -> Result<&Layout> {
         let (what, hint) = match &self.definition {
             Definition::Stored(layout) => return Ok(layout),
@@ -62,7 +67,16 @@ pub(super) fn plain(name: &TableName) -> Result<&str> {
 impl Scope {
     pub(super) fn new(tables: &Tables, settings: Settings) -> Scope {
         let (storage, temporary, system) = (tables.storage.clone(), tables.temporary.clone(), tables.system.clone());
-        Scope { storage, temporary, system, settings, record: None, pin: Mutex::default(), seen: Mutex::default() }
+        Scope {
+            storage,
+            temporary,
+            system,
+            settings,
+            record: None,
+            pin: Mutex::default(),
+            seen: Mutex::default(),
+            added_to: Mutex::default(),
+        }
     }
 
     /// For a statement that may run again, and must then see and write what it did before.
@@ -109,14 +123,32 @@ impl Scope {
         } else {
             None
         };
-        let Some(Kept { snapshot: TableSnapshot { table, files }, leases }) = kept else { return Ok(None) };
-        Ok(Some(Arc::new(Entry {
-            definition: decode(&table.definition)?,
-            table,
-            files,
-            is_temporary,
-            _leases: leases,
-        })))
+        kept.map(|kept| Entry::new(kept, is_temporary)).transpose()
+    }
+
+    /// A table that rows are to be added to. Unless the statement has read it, its files are not
+    /// listed, or each INSERT would take longer than the last.
+    pub(super) fn for_adding(&self, name: &TableName) -> Result<Arc<Entry>> {
+        let key = plain(name)?.to_lowercase();
+        if let Some(entry) = lock(&self.added_to).clone() {
+            return Ok(entry);
+        }
+        let is_stored = !lock(&self.temporary).names().contains(&key) && !lock(&self.seen).contains_key(&key);
+        let alone = match self.storage.store.existing()?.filter(|_| is_stored) {
+            Some(store) => {
+                let look = || {
+                    store
+                        .table_alone(&key)
+                        .map(|table| table.map(|table| TableSnapshot { table, files: Vec::new() }))
+                        .map_err(refused)
+                };
+                self.record.as_ref().map_or_else(look, |record| record.table_added_to(look))?
+            }
+            None => None,
+        };
+        let entry = alone
+            .map_or_else(|| self.existing(name), |snapshot| Entry::new(Kept { snapshot, leases: Vec::new() }, false))?;
+        Ok(lock(&self.added_to).insert(entry).clone())
     }
 
     pub(super) fn existing(&self, name: &TableName) -> Result<Arc<Entry>> {
@@ -184,6 +216,12 @@ impl Scope {
     }
 }
 
+fn as_target(entry: Arc<Entry>) -> Result<Arc<dyn TableSource>> {
+    let mut fields = entry.layout()?.columns.schema().fields().to_vec();
+    fields.push(Arc::new(Field::new(FILE_COLUMN, DataType::Int64, true)));
+    Ok(Arc::new(StoredSource { entry, schema: Arc::new(Schema::new(fields)), is_target: true }))
+}
+
 impl Catalog for Scope {
     fn relation(&self, name: &TableName) -> Result<Option<Relation>> {
         match name.schema.as_deref() {
@@ -211,10 +249,11 @@ impl Catalog for Scope {
     }
 
     fn target(&self, name: &TableName) -> Result<Arc<dyn TableSource>> {
-        let entry = self.existing(name)?;
-        let mut fields = entry.layout()?.columns.schema().fields().to_vec();
-        fields.push(Arc::new(Field::new(FILE_COLUMN, DataType::Int64, true)));
-        Ok(Arc::new(StoredSource { entry, schema: Arc::new(Schema::new(fields)), is_target: true }))
+        as_target(self.existing(name)?)
+    }
+
+    fn insert_target(&self, name: &TableName) -> Result<Arc<dyn TableSource>> {
+        as_target(self.for_adding(name)?)
     }
 
     fn open(&self, paths: &[String], format: Option<&str>, options: &Options) -> Result<Arc<dyn TableSource>> {
