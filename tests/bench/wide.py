@@ -104,7 +104,9 @@ def measure(mapfold: Mapfold, options: Namespace) -> None:
     OUTPUT.mkdir(exist_ok=True)
     interfaces = {name: start(mapfold) for name, start in INTERFACES.items()}
     peer = start_duckdb(mapfold.folder / "duckdb")
-    shells = {"-c": mapfold.shell, "Rust": ([mapfold.binary], mapfold.server.environment)}
+    # Only a cluster serves its files to clients.
+    cluster = Mapfold(Path(mapfold.binary), mapfold.flags, {}, mapfold.timeout, workers=1)
+    shells = {"-c": mapfold.shell, "Rust": cluster.shell}
     times: dict[str, dict[str, list[float]]] = {}
 
     def note(feature: str, column: str, act: Callable[[], object]) -> None:

@@ -72,7 +72,7 @@ class Adbc(unittest.TestCase):
         insert = f"INSERT INTO kinds VALUES ({', '.join('?' * len(KINDS))})"
         cursor.executemany(insert, rows)
         for row in (0, 1):
-            cursor.execute(insert, rows.slice(row, 1))
+            self.assertEqual(cursor.execute(insert, rows.slice(row, 1)).rowcount, 1)
         found = cursor.execute("FROM kinds ORDER BY c0").fetch_arrow_table()
         self.assertEqual(found, pa.table(rows.take([0, 0, 1, 1])))
         tests = " AND ".join(f"c{i} IS NOT DISTINCT FROM ${i + 1}" for i in range(len(KINDS)))

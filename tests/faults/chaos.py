@@ -25,6 +25,8 @@ CLEAN_UP_SECONDS = 240
 # What a daemon may have at the end, above the most that it had in the first half.
 MAX_GROWTH_MB = 32
 MAX_MORE_DESCRIPTORS = 32
+# A shorter run may be half over before the spared master has led, or the spared worker has warmed up.
+MIN_SECONDS_FOR_GROWTH = 300
 
 
 class Storm:
@@ -115,7 +117,8 @@ def leaks(cluster: Network, storm: Storm) -> Iterator[str]:
         print(
             f"{host.name}: {megabytes} MB and {descriptors} descriptors; in the first half up to {most[0]} and {most[1]}"
         )
-        if megabytes > most[0] + MAX_GROWTH_MB or descriptors > most[1] + MAX_MORE_DESCRIPTORS:
+        has_grown = megabytes > most[0] + MAX_GROWTH_MB or descriptors > most[1] + MAX_MORE_DESCRIPTORS
+        if has_grown and storm.seconds >= MIN_SECONDS_FOR_GROWTH:
             yield f"{host.name} has grown"
 
 

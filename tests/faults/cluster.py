@@ -168,6 +168,8 @@ def network(mapfold: Path, folder: Path, masters: int, workers: int) -> Iterator
             config: dict[str, object] = {"dir": name, "listen": f"{address}:4100", "allow_plaintext": True}
             if role == "master":
                 config |= {"token": token, "worker_token": worker_token, "join": urls[:number]}
+                # The log is cut often, so that a master which has been away needs a snapshot.
+                config["store.log_entries"] = 100
             else:
                 config |= {"token": worker_token, "masters": urls[:masters], "slots": 1, "memory": "1GB"}
             file = folder / f"{name}.toml"

@@ -11,13 +11,13 @@ import time
 import unittest
 from pathlib import Path
 
-import peers
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+
+import peers
 import tpc
 from answers import Answer
 from script import Script
-
 from servers import KEY, S3, SECRET, Hdfs, free_ports, isolate, wait_until
 
 BINARY = Path(os.environ["MAPFOLD_BINARY"])
