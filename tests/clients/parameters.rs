@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::array::{ArrayRef, Int64Array, NullArray, RecordBatch};
 
 use super::*;
 
@@ -65,6 +65,8 @@ fn a_value_stays_a_value_and_out_of_the_history() {
     refused(client.query("FROM t WHERE day = ?", &[&"soon"]), "soon");
     refused(client.prepare("SELECT ?").unwrap().bind(&[&1]).bind(&[&2]).query(), "takes one row of values");
     refused(client.query("SELECT ?", &[&vec![0u8; 65 << 20]]), "the limit is 64 MiB");
+    let nulls = RecordBatch::try_from_iter([("", Arc::new(NullArray::new(1 << 30)) as ArrayRef)]).unwrap();
+    refused(client.prepare("INSERT INTO t (id) VALUES (?)").unwrap().bind_batch(&nulls).update(), "10000000 rows");
     refused(client.set_variable("long", &"x".repeat(17 << 20)), "the limit is 16 MiB");
 }
 

@@ -3,8 +3,8 @@
 //! The client writes a statement's ticket itself, so it skips `GetFlightInfo` and takes one round trip.
 
 use arrow::array::RecordBatch;
-use arrow::compute::concat_batches;
-use arrow::ipc::reader::StreamReader;
+use arrow::buffer::Buffer;
+use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -29,7 +29,9 @@ pub use arrow_flight::sql::TableExistsOption as IfExists;
 pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
 /// A statement's values travel inside its plan, and are held in memory until it ends.
-pub const MAX_BOUND_BYTES: usize = 64 << 20;
+const MAX_BOUND_BYTES: usize = 64 << 20;
+/// A column of NULLs takes no bytes until it is given a type.
+const MAX_BOUND_ROWS: usize = 10_000_000;
 
 /// What a ticket or a prepared statement's handle holds. It is all that running the statement
 /// takes, so the server keeps nothing for either.
@@ -37,7 +39,7 @@ pub const MAX_BOUND_BYTES: usize = 64 << 20;
 pub struct Handle {
     #[prost(string, tag = "1")]
     pub sql: String,
-    /// An Arrow stream with a column for each parameter, or nothing.
+    /// An Arrow stream of one batch with a column for each parameter, or nothing.
     #[prost(bytes = "bytes", tag = "2")]
     values: Bytes,
     /// With this, the answer also carries [`Event`]s, and each batch a cursor as its metadata.
@@ -108,9 +110,14 @@ pub enum Request {
     },
 }
 
-pub fn too_many_values() -> Error {
-    Error::new(format!("too much is bound to the statement: the limit is {} MiB", MAX_BOUND_BYTES >> 20))
-        .with_hint("bind fewer rows at a time, or load them in bulk")
+/// Refuses values that are past the limits.
+pub fn check_bound(bytes: usize, rows: usize) -> Result<()> {
+    if bytes <= MAX_BOUND_BYTES && rows <= MAX_BOUND_ROWS {
+        return Ok(());
+    }
+    let limit = format!("{} MiB and {MAX_BOUND_ROWS} rows", MAX_BOUND_BYTES >> 20);
+    Err(Error::new(format!("too much is bound to the statement: the limit is {limit}"))
+        .with_hint("bind fewer rows at a time, or load them in bulk"))
 }
 
 impl Handle {
@@ -122,17 +129,11 @@ impl Handle {
         let mut writer = StreamWriter::try_new(Vec::new(), &values.schema())?;
         writer.write(values)?;
         self.values = writer.into_inner()?.into();
-        if self.values.len() > MAX_BOUND_BYTES { Err(too_many_values()) } else { Ok(()) }
+        check_bound(self.values.len(), values.num_rows())
     }
 
     pub fn values(&self) -> Result<Option<RecordBatch>> {
-        if self.values.is_empty() {
-            return Ok(None);
-        }
-        if self.values.len() > MAX_BOUND_BYTES {
-            return Err(too_many_values());
-        }
-        let reader = StreamReader::try_new(&self.values[..], None)?;
-        Ok(Some(concat_batches(&reader.schema(), &reader.collect::<Result<Vec<_>, _>>()?)?))
+        let values = StreamDecoder::new().decode(&mut Buffer::from(self.values.clone()))?;
+        check_bound(self.values.len(), values.as_ref().map_or(0, RecordBatch::num_rows)).map(|()| values)
     }
 }

@@ -36,6 +36,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use self::admission::Admitting;
 use self::sessions::{Held, Sessions};
+use self::statements::Planned;
 use self::uploads::Upload;
 use crate::Engine;
 
@@ -85,18 +86,22 @@ fn one<T: Send + 'static>(item: T) -> Response<Many<T>> {
 
 async fn flight_info(held: &Arc<Held>, descriptor: FlightDescriptor) -> Result<FlightInfo, Status> {
     let command = command(descriptor.cmd.clone())?;
-    let (schema, ticket) = match catalog::answer(&command, None)? {
-        Some(answer) => (Some(answer.schema().as_ref().clone()), descriptor.cmd.clone()),
+    let (planned, ticket) = match catalog::answer(&command, None)? {
+        Some(answer) => (Planned::Result(answer.schema().as_ref().clone()), descriptor.cmd.clone()),
         None => {
             let handle = statement(command)?;
             let ticket = TicketStatementQuery { statement_handle: handle.encode_to_vec().into() };
-            let columns = calls::ask(held, move |call| statements::describe_or_run(call, &handle)).await?;
-            (columns, ticket.as_any().encode_to_vec().into())
+            let planned = calls::ask(held, move |call| statements::describe_or_run(call, &handle)).await?;
+            (planned, ticket.as_any().encode_to_vec().into())
         }
     };
-    let endpoint = schema.iter().map(|_| FlightEndpoint::new().with_ticket(Ticket::new(ticket.clone()))).collect();
-    let schema = schemas::encoded(&schema.unwrap_or_else(Schema::empty))?;
-    Ok(FlightInfo { schema, endpoint, ordered: true, ..FlightInfo::new().with_descriptor(descriptor) })
+    let info = FlightInfo::new().with_descriptor(descriptor).with_ordered(true);
+    let (schema, info) = match planned {
+        Planned::Result(schema) => (schema, info.with_endpoint(FlightEndpoint::new().with_ticket(Ticket::new(ticket)))),
+        // ADBC takes this for the count of changed rows.
+        Planned::Changed(rows) => (Schema::empty(), info.with_total_records(rows as i64)),
+    };
+    Ok(FlightInfo { schema: schemas::encoded(&schema)?, ..info })
 }
 
 #[tonic::async_trait]

@@ -49,11 +49,16 @@ pub(super) fn describe<T>(call: &Call<T>, handle: &Handle) -> Result<(Option<Sch
     Ok((described.columns.as_deref().map(schemas::of_result), schemas::of_parameters(&described.parameters)))
 }
 
-/// A driver need not fetch a result that has no columns, so such a statement runs at once.
-pub(super) fn describe_or_run<T>(call: &Call<T>, handle: &Handle) -> Result<Option<Schema>> {
+pub(super) enum Planned {
+    Result(Schema),
+    /// A driver need not fetch a result that has no columns, so such a statement runs at once.
+    Changed(u64),
+}
+
+pub(super) fn describe_or_run<T>(call: &Call<T>, handle: &Handle) -> Result<Planned> {
     match describe(call, handle)?.0 {
-        None => update(call, &handle.sql, handle.values()?, None).map(|_| None),
-        columns => Ok(columns),
+        Some(columns) => Ok(Planned::Result(columns)),
+        None => update(call, &handle.sql, handle.values()?, None).map(Planned::Changed),
     }
 }
 

@@ -11,7 +11,7 @@ use arrow_flight::decode::{DecodedPayload, FlightDataDecoder};
 use arrow_flight::error::FlightError;
 use arrow_flight::sql::{CommandStatementIngest, TableNotExistOption};
 use futures::{Stream, StreamExt, TryStreamExt};
-use mapfold_client::protocol::{END_OF_LOAD, MAX_BOUND_BYTES, too_many_values};
+use mapfold_client::protocol::{END_OF_LOAD, check_bound};
 use mapfold_files::logical_type;
 use tonic::Status;
 
@@ -94,11 +94,10 @@ impl<'a, T> Upload<'a, T> {
     pub fn read_values(call: &'a Call<T>, messages: impl Messages) -> mapfold_client::Result<Option<RecordBatch>> {
         let (mut upload, schema) = Self::begin(call, messages, false)?;
         let Some(schema) = schema.filter(|schema| !schema.fields().is_empty()) else { return Ok(None) };
-        let mut batches = Vec::new();
+        let (mut batches, mut rows) = (Vec::new(), 0usize);
         while let Some(batch) = upload.next_batch()? {
-            if upload.bytes > MAX_BOUND_BYTES {
-                return Err(too_many_values());
-            }
+            rows = rows.saturating_add(batch.num_rows());
+            check_bound(upload.bytes, rows)?;
             batches.push(batch);
         }
         Ok(Some(concat_batches(&schema, &batches)?))
