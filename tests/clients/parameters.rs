@@ -30,6 +30,8 @@ fn a_parameter_has_the_type_of_its_place() {
         ("WITH unread AS (SELECT ?) SELECT '?' -- ?", "VARCHAR"),
         ("FROM read_csv(?)", "VARCHAR"),
         ("SET timezone = ?", "VARCHAR"),
+        ("SELECT quantile_cont(speed, ?::DOUBLE) FROM t", "DOUBLE"),
+        ("FROM unnest(?)", "VARCHAR"),
     ];
     let found = cases.map(|(sql, _)| {
         let prepared = client.prepare(sql).unwrap_or_else(|error| panic!("{sql}: {error}"));
@@ -39,6 +41,7 @@ fn a_parameter_has_the_type_of_its_place() {
     assert_eq!(found, cases.map(|(sql, types)| (sql, types.to_owned())));
     assert_eq!(client.prepare("SELECT day FROM t WHERE id = ?").unwrap().columns().field(0).name(), "day");
     refused(client.prepare("SELECT fair FROM t WHERE id = ?"), "did you mean");
+    refused(client.prepare("FROM (FROM t WHERE ? = fair)"), "did you mean");
     refused(client.prepare("SELECT ?, $1"), "both ? and numbered");
     refused(client.prepare("SELECT $99999999999999999999999"), "from 1 to 65535");
     refused(client.prepare("CREATE VIEW v AS SELECT ?"), "a view cannot use");
@@ -58,6 +61,8 @@ fn a_value_stays_a_value_and_out_of_the_history() {
     assert_eq!(value::<i64>(&mut client, "SELECT count(*) FROM system.jobs WHERE contains(sql, ' OR ')", &[]), 0);
     let columns = "SELECT column_name FROM information_schema.columns WHERE table_name = ?";
     assert_eq!(column::<String>(&mut client, columns, &[&"v"]), ["city"]);
+
+    assert_eq!(value::<String>(&mut client, "SELECT time_bucket(?, day) FROM t", &[&"7 days"]), "2024-01-29");
 
     refused(client.execute("SELECT ?"), "$1 has no value");
     refused(client.query("SELECT ?, ?", &[&1]), "parameters is 2, and the number of values 1");

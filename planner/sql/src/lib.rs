@@ -69,7 +69,7 @@ pub struct Prepared {
 pub fn prepare(sql: &str, catalog: &dyn Catalog, settings: &Settings) -> Result<Prepared, SqlError> {
     let ((syntax, count), unbound) = (parse::statement(sql)?, bind::Unbound::default());
     let statement = match bind((syntax, count), catalog, settings, Some(&unbound)) {
-        Err(_) if unbound.is_value_needed.get() => None,
+        Err(_) if unbound.may_be_the_cause() => None,
         planned => Some(planned?),
     };
     let mut types = unbound.types.take();

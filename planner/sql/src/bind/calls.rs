@@ -149,6 +149,9 @@ impl Binder<'_> {
             }
             ("time_bucket", 2) => {
                 let wanted = if args[1].data_type.is_temporal() { args[1].data_type.clone() } else { TIMESTAMP };
+                if args[0].loose && first_type.is_string() {
+                    args[0] = self.coerce(args[0].clone(), &INTERVAL)?;
+                }
                 let start = self.scalar("bucket_start", args)?;
                 self.cast(start, &wanted)
             }
@@ -221,8 +224,7 @@ impl Binder<'_> {
         let args = self.arguments(name, function.as_ref(), args)?;
         let constants: Vec<Option<&ScalarValue>> = args.iter().map(|arg| arg.expr.as_literal()).collect();
         let returned = function
-            .return_field_from_args(ReturnFieldArgs { arg_fields: &fields_of(&args), scalar_arguments: &constants })
-            .inspect_err(|_| self.note_need(&args))?;
+            .return_field_from_args(ReturnFieldArgs { arg_fields: &fields_of(&args), scalar_arguments: &constants })?;
         let call =
             Expr::ScalarFunction(ScalarFunction::new_udf(function, args.into_iter().map(|arg| arg.expr).collect()));
         let wanted = match (returned.data_type(), name) {

@@ -14,9 +14,11 @@ use crate::tree::exprs::{self, not_distinct};
 
 impl Binder<'_> {
     pub(super) fn expr(&mut self, written: &ast::Expr) -> Result<Typed> {
-        self.deeper(|binder| binder.bind_expr(written)).map_err(|error| match error.position {
-            None if self.expansion.is_none() => error.at(written.span()),
-            _ => error,
+        self.deeper(|binder| binder.noting_failure(|binder| binder.bind_expr(written))).map_err(|error| {
+            match error.position {
+                None if self.expansion.is_none() => error.at(written.span()),
+                _ => error,
+            }
         })
     }
 

@@ -103,8 +103,7 @@ impl Binder<'_> {
     pub(super) fn count(&mut self, written: &Expr, clause: &str) -> Result<Option<u64>> {
         let value = self.expr(written)?;
         self.note_conversion(&value, &DataType::Int64);
-        let value = self.cast(value, &HUGEINT).and_then(|value| self.value_of(value, &HUGEINT, clause));
-        let value = value.map_err(|error| error.at(written.span()))?;
+        let value = self.value_of(value, &HUGEINT, clause).map_err(|error| error.at(written.span()))?;
         match value {
             ScalarValue::Decimal128(Some(count @ 0..), ..) => Ok(Some(count.min(i64::MAX.into()) as u64)),
             _ if value.is_null() => Ok(None),
@@ -118,7 +117,6 @@ impl Binder<'_> {
     }
 
     pub(super) fn value_of(&self, value: Typed, data_type: &DataType, what: &str) -> Result<ScalarValue> {
-        self.note_need(std::slice::from_ref(&value));
         let expr = self.cast(value, data_type)?.expr;
         if exprs::reads(&expr, |_| true) || exprs::has_subquery(&expr) {
             return Err(SqlError::new(format!("{what} must be a constant")));

@@ -28,8 +28,19 @@ const PLACE: &str = "parameter";
 pub struct Unbound {
     /// By place, from 0.
     pub types: RefCell<BTreeMap<usize, DataType>>,
-    /// Whether planning has asked for the value of one, as it does for a file's path.
-    pub is_value_needed: Cell<bool>,
+    /// How often one has been met.
+    uses: Cell<usize>,
+    /// Whether one stands for a setting or an option, which is checked only later.
+    is_setting: Cell<bool>,
+    /// While an error is passed up: whether the innermost part that failed has one in it.
+    is_in_failure: Cell<Option<bool>>,
+}
+
+impl Unbound {
+    /// Whether a statement that could not be planned may yet be, once it has its values.
+    pub fn may_be_the_cause(&self) -> bool {
+        self.is_setting.get() || self.is_in_failure.get() == Some(true)
+    }
 }
 
 fn unbound_place(value: &Typed) -> Option<usize> {
@@ -60,7 +71,8 @@ impl Binder<'_> {
             (Some(place), ..) if let Some(column) = self.parameter_columns.get(place) => Ok(Typed::column(column)),
             (Some(place), Some(row), _) => Ok(as_written(&ScalarValue::try_from_array(row.column(place), 0)?)),
             (.., Some(value)) => Ok(as_written(value)),
-            (Some(place), ..) if self.unbound.is_some() => {
+            (Some(place), ..) if let Some(unbound) = self.unbound => {
+                unbound.uses.update(|uses| uses + 1);
                 let metadata = FieldMetadata::from(BTreeMap::from([(PLACE.to_owned(), place.to_string())]));
                 let null = Expr::Literal(ScalarValue::Utf8View(None), Some(metadata));
                 Ok(Typed::new(null, DataType::Utf8View).loosened())
@@ -80,13 +92,16 @@ impl Binder<'_> {
         true
     }
 
-    /// Planning cannot go on without these values. That is no fault if one is yet to be bound.
-    pub(super) fn note_need(&self, values: &[Typed]) {
-        if let Some(unbound) = self.unbound
-            && values.iter().any(|value| unbound_place(value).is_some())
-        {
-            unbound.is_value_needed.set(true);
-        }
+    pub(super) fn note_setting(&self) {
+        self.unbound.iter().for_each(|unbound| unbound.is_setting.set(true));
+    }
+
+    /// Binds an expression or a table. It may fail for want of a value, such as a file's path.
+    pub(super) fn noting_failure<T>(&mut self, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let Some(unbound) = self.unbound else { return bind(self) };
+        let (uses, bound) = (unbound.uses.get(), bind(self));
+        unbound.is_in_failure.update(|inner| bound.is_err().then(|| inner.unwrap_or(unbound.uses.get() > uses)));
+        bound
     }
 
     /// The VALUES of an INSERT, once for each row of `parameters`.

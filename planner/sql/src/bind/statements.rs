@@ -87,6 +87,7 @@ impl Binder<'_> {
         if !matches!(written, ast::Expr::Value(value) if matches!(value.value, ast::Value::Placeholder(_))) {
             return parse::option_text(written);
         }
+        self.note_setting();
         Ok(self.constant(written, &DataType::Utf8View, "a setting")?.to_string())
     }
 

@@ -44,7 +44,7 @@ fn file_stem(path: &str) -> &str {
 
 impl Binder<'_> {
     pub(super) fn table(&mut self, written: &TableFactor) -> Result<Source> {
-        self.bind_table(written)
+        self.noting_failure(|binder| binder.bind_table(written))
             .map_err(|error| if error.position.is_none() { error.at(written.span()) } else { error })
     }
 
@@ -237,7 +237,6 @@ impl Binder<'_> {
     }
 
     fn paths(&self, name: &str, mut args: Vec<Typed>) -> Result<Vec<String>> {
-        self.note_need(&args);
         let misuse =
             SqlError::new(format!("{name} takes a path or a list of paths, and then options such as header = true"));
         let Some(given) = args.pop().filter(|_| args.is_empty()) else { return Err(misuse) };
