@@ -77,8 +77,6 @@ pub struct Run {
 pub struct Keep {
     #[arg(long)]
     system_user: Option<String>,
-    #[arg(long, value_parser = pair)]
-    env: Vec<(String, String)>,
     command: String,
 }
 
@@ -98,6 +96,9 @@ impl Run {
         for (name, value) in settings.into_iter().filter_map(|(name, value)| Some((name, value?))) {
             shell.connection.execute(&format!("SET {name} = '{}'", value.replace('\'', "''")))?;
         }
+        for (name, value) in &self.env {
+            shell.connection.set_variable(&Attachment::Value(name).variable(), &Attachment::text(value.as_bytes()))?;
+        }
         let (stored_files, local): (Vec<_>, Vec<_>) = self.file.iter().cloned().partition(|file| file.contains("://"));
         let request = JobRequest {
             mapper: self.mapper.clone(),
@@ -110,9 +111,9 @@ impl Run {
             input_options: self.input_option.iter().cloned().collect(),
             output_format: self.output_format.clone(),
             overwrite: self.overwrite,
-            attached: attach(&local, shell)?,
+            attached_files: attach(&local, shell)?,
             stored_files,
-            environment: self.env.clone(),
+            environment: self.env.iter().map(|(name, _)| name.clone()).collect(),
         };
         shell.run_statement(&request.statement())
     }
@@ -130,8 +131,7 @@ fn attach(paths: &[String], shell: &mut Shell) -> Result<Vec<String>> {
             Failure::hinted(message, "store it with `mapfold fs put`, and ship it with --file mfs:///PATH")
         })?;
         let name = Path::new(path).file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let Attachment { variable, text } = Attachment::new(&name, &content);
-        shell.connection.set_variable(&variable, &text)?;
+        shell.connection.set_variable(&Attachment::File(&name).variable(), &Attachment::text(&content))?;
         names.push(name);
     }
     Ok(names)
@@ -141,7 +141,7 @@ impl Keep {
     /// Its status and its words stand for the program's.
     pub fn run(&self) -> ExitCode {
         const CANNOT_RUN: u8 = 126;
-        let status = streaming::keep(&self.command, &self.env, self.system_user.as_deref());
+        let status = streaming::keep(&self.command, self.system_user.as_deref());
         status.inspect_err(|error| tell(&format!("{error}\n"))).unwrap_or(CANNOT_RUN).into()
     }
 }

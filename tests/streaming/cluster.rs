@@ -78,6 +78,9 @@ fn programs_are_for_administrators_unless_a_system_user_is_named() {
 
     let local = format!("--input file://{} --output /out", site.path("upload").display());
     failed(&mut site.job(&local, &["cat"]), &["outside the folders"]);
+    notices(&mut site.job("--input /in --output /given --env PASSWORD=hush", &["echo $PASSWORD"]));
+    let history = site.run("job list");
+    assert!(site.parts("/given") == "hush\n" && history.contains("PASSWORD") && !history.contains("hush"));
     as_alice(&mut site);
     failed(&mut site.job("--input /mine --output /out", &["cat"]), &["only an administrator", "program_user"]);
 }

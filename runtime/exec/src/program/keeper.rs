@@ -11,15 +11,24 @@ use std::process::Command;
 
 use rustix::process::{Pid, Signal, WaitOptions, geteuid, kill_process, kill_process_group, wait};
 
+/// A user's variables reach the keeper under names that start so. It may have more rights than the
+/// program, and must not be steered by one such as `LD_PRELOAD`.
+pub(super) const PASSED_ON: &str = "MAPFOLD_FOR_PROGRAM_";
+
 /// The whole of `mapfold keep`. Returns the program's exit status, or 128 and its signal.
-pub fn keep(command: &str, environment: &[(String, String)], user: Option<&str>) -> io::Result<u8> {
+pub fn keep(command: &str, user: Option<&str>) -> io::Result<u8> {
     // It was started as /proc/self/exe, and would be listed as "exe".
     std::fs::write("/proc/self/comm", "keeper").ok();
     // Whatever leaves the program's group or loses its parent then becomes a child of this process.
     #[cfg(target_os = "linux")]
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     let mut shell = Command::new("/bin/sh");
-    shell.arg0("sh").args(["-c", command]).envs(environment.iter().cloned()).process_group(0);
+    shell.arg0("sh").args(["-c", command]).process_group(0);
+    for (name, value) in std::env::vars_os() {
+        if let Some(own) = name.to_str().and_then(|name| name.strip_prefix(PASSED_ON)) {
+            shell.env_remove(&name).env(own, value);
+        }
+    }
     if let Some(user) = user {
         hand_over(&mut shell, user).map_err(|error| io::Error::other(format!("cannot run it as {user}: {error}")))?;
     }

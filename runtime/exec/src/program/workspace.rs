@@ -9,6 +9,7 @@ use std::process::Command;
 
 use mapfold_job::{Program, Shipped};
 
+use super::keeper::PASSED_ON;
 use crate::context::Context;
 use crate::spill::{Folder, Scratch};
 use crate::{Error, Result};
@@ -65,12 +66,11 @@ impl<'a> Workspace<'a> {
     pub fn command(&self, input: Option<&str>) -> Result<Command> {
         let (setting, mut keeper) = (&self.program.setting, own_command().map_err(unprepared)?);
         keeper.arg("keep").args(setting.user.iter().map(|user| format!("--system-user={user}")));
-        // The user's variables are for the program alone: the keeper may have more rights.
-        keeper.args(setting.environment.iter().map(|(name, value)| format!("--env={name}={value}")));
         keeper.args(["--", &self.program.command]).current_dir(&self.home).process_group(0).env_clear();
         keeper.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         keeper.env("HOME", &self.home).env("TMPDIR", &self.home);
         keeper.envs(input.iter().flat_map(|file| [("mapreduce_map_input_file", file), ("map_input_file", file)]));
+        keeper.envs(setting.environment.iter().map(|(name, value)| (format!("{PASSED_ON}{name}"), value)));
         Ok(keeper)
     }
 }

@@ -35,7 +35,12 @@ impl Session {
         let folder = self.output_folder(&request)?;
         let (input, reads_table) = self.open_input(scope, &request)?;
         let files = self.shipped(scope, &request)?;
-        let setting = Arc::new(Setting { files, environment: request.environment.clone(), user });
+        let mut environment = Vec::new();
+        for name in &request.environment {
+            let value = Attachment::Value(name).content(&self.settings.variables)?;
+            environment.push((name.clone(), String::from_utf8_lossy(&value).into_owned()));
+        }
+        let setting = Arc::new(Setting { files, environment, user });
 
         let lease = scope.lease(&folder, request.overwrite)?;
         let order = Order { folder: folder.to_string(), format, ticket: lease.ticket() }.encode();
@@ -101,8 +106,11 @@ impl Session {
 
     fn shipped(&self, scope: &Scope, request: &JobRequest) -> Result<Vec<(String, Shipped)>> {
         let mut files = Vec::new();
-        for name in &request.attached {
-            files.push((name.clone(), Shipped::Inline(Attachment::content(name, &self.settings.variables)?)));
+        for name in &request.attached_files {
+            files.push((
+                name.clone(),
+                Shipped::Inline(Attachment::File(name).content(&self.settings.variables)?.into()),
+            ));
         }
         for location in &request.stored_files {
             match lines(scope, &[located(location)?], Options::new())?.files() {

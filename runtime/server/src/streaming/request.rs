@@ -1,11 +1,11 @@
-//! A dataflow job as a client asks for it: a statement, and a variable for each file that comes with
-//! it. The statement is what the job's history shows.
+//! A dataflow job as a client asks for it: a statement, and a variable for each file and value that
+//! comes with it. Only the statement is in the job's history.
 
 use std::collections::BTreeMap;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use bytes::Bytes;
+
 use datafusion_common::ScalarValue;
 use serde::{Deserialize, Serialize};
 
@@ -30,16 +30,18 @@ pub struct JobRequest {
     pub input_options: BTreeMap<String, String>,
     pub output_format: String,
     pub overwrite: bool,
-    /// The names of the [`Attachment`]s, and the locations of the shipped files that tasks fetch.
-    pub attached: Vec<String>,
+    /// The locations of the shipped files that tasks fetch.
     pub stored_files: Vec<String>,
-    pub environment: Vec<(String, String)>,
+    /// The names of the other files, and of the programs' variables. Each has an [`Attachment`].
+    pub attached_files: Vec<String>,
+    pub environment: Vec<String>,
 }
 
-/// A variable to set before the statement.
-pub struct Attachment {
-    pub variable: String,
-    pub text: String,
+/// What a client sets as a variable before the statement.
+#[derive(Clone, Copy)]
+pub enum Attachment<'a> {
+    File(&'a str),
+    Value(&'a str),
 }
 
 pub(crate) fn is_job(statement: &str) -> bool {
@@ -58,7 +60,7 @@ impl JobRequest {
         let is_name = |name: &str| !name.is_empty() && !name.contains('=');
         let fault = match request.reducers {
             _ if request.inputs.is_empty() => "a job needs an input".into(),
-            _ if !request.environment.iter().all(|(name, _)| is_name(name)) => "a variable needs a name".into(),
+            _ if !request.environment.iter().all(|name| is_name(name)) => "a variable needs a name".into(),
             Some(0) if request.reducer.is_some() => "a reducer cannot run with --reducers 0".into(),
             Some(count) if count > MAX_REDUCERS => format!("a job may have at most {MAX_REDUCERS} reducers"),
             _ => return Ok(request),
@@ -72,18 +74,21 @@ impl JobRequest {
     }
 }
 
-impl Attachment {
-    pub fn new(name: &str, content: &[u8]) -> Self {
-        Self { variable: Self::variable(name), text: STANDARD.encode(content) }
+impl Attachment<'_> {
+    pub fn variable(self) -> String {
+        match self {
+            Self::File(name) => format!("the file {name}"),
+            Self::Value(name) => format!("the value of {name}"),
+        }
     }
 
-    fn variable(name: &str) -> String {
-        format!("file {name}")
+    pub fn text(content: &[u8]) -> String {
+        STANDARD.encode(content)
     }
 
-    pub(super) fn content(name: &str, variables: &BTreeMap<String, ScalarValue>) -> Result<Bytes> {
-        let text = variables.get(&Self::variable(name)).and_then(|value| value.try_as_str()?);
+    pub(super) fn content(self, variables: &BTreeMap<String, ScalarValue>) -> Result<Vec<u8>> {
+        let text = variables.get(&self.variable()).and_then(|value| value.try_as_str()?);
         let bytes = text.and_then(|text| STANDARD.decode(text).ok());
-        bytes.map(Into::into).ok_or_else(|| Error::new(format!("the file {name} has not been sent")))
+        bytes.ok_or_else(|| Error::new(format!("{} has not been sent", self.variable())))
     }
 }
