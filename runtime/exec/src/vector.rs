@@ -48,7 +48,7 @@ pub(crate) fn collect<T>(values: impl ExactSizeIterator<Item = T>) -> Vec<T> {
 }
 
 /// A table up to this size stays in the second-level cache, where asking ahead only costs time.
-const CACHED_BYTES: usize = 256 << 10;
+pub(crate) const CACHED_BYTES: usize = 256 << 10;
 /// About as many misses as a core can have under way.
 const ROWS_AHEAD: usize = 32;
 

@@ -9,7 +9,7 @@ use super::lanes::Lane;
 use super::layout::{Layout, Words};
 use super::slots::{Keys, MISSING, Slots, rows_where, tag_bits};
 use super::strings::{Mode, Strings};
-use crate::vector::{each_ahead, prefetch};
+use crate::vector::{CACHED_BYTES, each_ahead, fill, prefetch};
 use crate::{Batch, Result};
 
 /// An array beats hashing while it has at most this many places for each key.
@@ -197,9 +197,13 @@ impl KeyTable {
 fn look_up(places: &[u32], words: &[u64], ids: &mut Vec<u32>) {
     // The mask changes no word, and spares each a check of bounds.
     let mask = places.len().checked_sub(1).expect("there is a place");
+    let id = move |word: u64| places[word as usize & mask].wrapping_sub(1);
+    if size_of_val(places) <= CACHED_BYTES {
+        return fill(ids, words.iter().copied().map(id));
+    }
     ids.resize(words.len(), 0);
     let (ids, warm) = (&mut ids[..words.len()], |word: u64| prefetch(places.as_ptr().wrapping_add(word as usize)));
-    each_ahead(words, size_of_val(places), warm, |row, word| ids[row] = places[word as usize & mask].wrapping_sub(1));
+    each_ahead(words, size_of_val(places), warm, |row, word| ids[row] = id(word));
 }
 
 /// Returns whether the tags are the whole keys, and not just their hashes.

@@ -204,10 +204,25 @@ fn values_for(chunk: &ColumnChunkMetaData, data_type: &DataType) -> Option<Box<d
     })
 }
 
-/// A signed number of 1 to 16 bytes. It takes a few instructions where their count is a constant.
+/// A signed number of 1 to 16 bytes. From four on it is two loads, which may overlap.
 #[inline(always)]
 fn big_endian(value: &[u8]) -> i128 {
-    let mut bytes = [0; 16];
-    bytes[..value.len()].copy_from_slice(value);
-    i128::from_be_bytes(bytes) >> (128 - 8 * value.len())
+    if let (Some(high), Some(low)) = (value.first_chunk(), value.last_chunk()) {
+        i128::from(i64::from_be_bytes(*high)) << (8 * (value.len() - 8)) | i128::from(u64::from_be_bytes(*low))
+    } else if let (Some(high), Some(low)) = (value.first_chunk(), value.last_chunk()) {
+        (i64::from(i32::from_be_bytes(*high)) << (8 * (value.len() - 4)) | i64::from(u32::from_be_bytes(*low))).into()
+    } else {
+        value[1..].iter().fold(i128::from(value[0] as i8), |number, &byte| number << 8 | i128::from(byte))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn numbers_of_every_width_keep_their_sign() {
+        for (width, number) in (1..=16).flat_map(|width| [(width, i128::MIN + 0x0123_4567), (width, i128::MAX / 7)]) {
+            let number = number >> (128 - 8 * width);
+            assert_eq!(super::big_endian(&number.to_be_bytes()[16 - width..]), number, "{width} bytes");
+        }
+    }
 }
