@@ -74,7 +74,7 @@ class Bench:
         )
 
     def large(self) -> None:
-        for rows in (1_000_000, 10_000_000, 100_000_000):
+        for rows in (10_000_000, 100_000_000, 300_000_000):
             sql = f"SELECT n, n / 3 AS third, 'name ' || n AS name FROM range({rows}) t(n)"
             start, before, peak, total, size = time.monotonic(), self.megabytes(), 0, 0, 0
             [endpoint] = self.server.client.get_flight_info(statement(sql), self.server.options).endpoints
