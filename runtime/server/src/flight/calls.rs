@@ -5,17 +5,18 @@
 //! task:   sends progress ─┘   └─ closed ─► cancels the statement
 //! ```
 
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
 use mapfold_client::{Error, Result, StageProgress};
-use tokio::runtime::{Handle, Runtime};
+use tokio::runtime::Handle;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 use tonic::Status;
 
 use super::sessions::{Held, IDLE_LIMIT, MAX_CALLS_OF_USER, lock};
-use crate::{STACK_BYTES, Session, Watch};
+use super::threads;
+use crate::{Session, Watch};
 
 /// A small result's messages all fit, and a large one's are encoded while earlier ones are sent.
 const QUEUED_MESSAGES: usize = 4;
@@ -23,13 +24,6 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 /// The caller can go just before its statement starts, so the cancelling is repeated.
 const CANCEL_INTERVAL: Duration = Duration::from_millis(20);
-
-/// Only its pool of blocking threads is used, since planning needs a deep stack.
-pub(super) static THREADS: LazyLock<Runtime> = LazyLock::new(|| {
-    let mut builder = tokio::runtime::Builder::new_current_thread();
-    builder.thread_name("statement").thread_stack_size(STACK_BYTES).thread_keep_alive(Duration::from_secs(60));
-    builder.max_blocking_threads(16 * MAX_CALLS_OF_USER).build().expect("a runtime without drivers takes no resources")
-});
 
 /// A running call, as others see it.
 pub(super) struct Control {
@@ -100,8 +94,7 @@ pub(super) fn stream<T: Send + 'static>(
     running.retain(|other| other.strong_count() > 0);
     running.push(Arc::downgrade(&control));
     let call = Call { held: held.clone(), control: control.clone(), sender: sender.clone(), server: Handle::current() };
-    let (mut working, started) =
-        (THREADS.spawn_blocking(move || (work(&call), drop(permit)).0), (receiver, control.clone()));
+    let (mut working, started) = (threads::run(move || (work(&call), drop(permit)).0), (receiver, control.clone()));
     // This task ends with the work, which it cancels once the receiver is dropped.
     tokio::spawn(async move {
         let outcome = loop {
@@ -123,7 +116,7 @@ pub(super) fn stream<T: Send + 'static>(
         let status = match outcome {
             Ok(Ok(())) => return,
             Ok(Err(error)) => error.into(),
-            Err(panic) => Status::internal(format!("internal error: {panic}")),
+            Err(_) => Status::internal("internal error: a call failed, or no thread could be started for it"),
         };
         _ = sender.send(Err(status)).await;
     });
@@ -136,5 +129,8 @@ pub(super) async fn ask<T: Send + 'static>(
     work: impl FnOnce(&Call<T>) -> Result<T> + Send + 'static,
 ) -> Result<T, Status> {
     let (mut answers, _) = stream(held, Bytes::new(), None, |call| call.send(work(call)?))?;
-    answers.recv().await.unwrap_or_else(|| Err(Status::internal("internal error: a call gave no answer")))
+    let answer = answers.recv().await;
+    // The channel closes once the thread is free for the next call.
+    answers.recv().await;
+    answer.unwrap_or_else(|| Err(Status::internal("internal error: a call gave no answer")))
 }

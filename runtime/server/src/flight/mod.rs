@@ -12,6 +12,7 @@ mod options;
 mod schemas;
 mod sessions;
 mod statements;
+mod threads;
 mod uploads;
 
 use std::sync::Arc;

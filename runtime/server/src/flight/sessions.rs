@@ -10,7 +10,8 @@ use mapfold_storage::{Authenticator, Identity, fresh_token};
 use tokio::sync::Semaphore;
 use tonic::Status;
 
-use super::calls::{Control, THREADS};
+use super::calls::Control;
+use super::threads;
 use crate::{Engine, Session};
 
 /// Tells a session's token from a user's.
@@ -46,7 +47,7 @@ impl Drop for Held {
     /// Giving up temporary tables waits on the store, which an async task must not.
     fn drop(&mut self) {
         let session = lock(&self.session).take();
-        THREADS.spawn_blocking(move || drop(session));
+        threads::run(move || drop(session));
     }
 }
 
