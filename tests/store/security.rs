@@ -155,3 +155,24 @@ fn an_unsafe_configuration_is_refused_before_anything_listens() {
     site.write("worker.toml", format!("{worker}[tls]\ncert = 'node.pem'\nkey = 'other.key'"));
     site.refuses("worker --config worker.toml", &["cannot use", "node.pem", "other.key"]);
 }
+
+#[test]
+fn what_a_grantee_wrote_is_out_of_reach_once_the_grant_is_revoked() {
+    let site = Site::cluster(1, 1, "");
+    let token = add_users(&site);
+    let (alice, bob) = (|sql| with_token(site.script(sql), &token), |sql| as_bob(site.script(sql)));
+    succeeded(&mut alice(
+        "CREATE TABLE t PARTITIONED BY (p) AS SELECT 1 AS n, 'a' AS p; COPY t TO 'mfs:///shared/t.csv'",
+    ));
+    ["--table t", "--path /shared"].iter().for_each(|object| drop(site.run(&format!("grant write bob {object}"))));
+    succeeded(&mut bob("INSERT INTO t VALUES (2, 'b'); COPY t TO 'mfs:///shared/bob/t.csv'"));
+    failed(&mut as_bob(site.command("grant read public --path /tables/t/p=b")), &["permission denied"]);
+    ["--table t", "--path /shared"].iter().for_each(|object| drop(site.run(&format!("revoke read bob {object}"))));
+    for sql in
+        ["FROM 'mfs:///tables/t/p=b'", "FROM 'mfs:///shared/bob'", "COPY (SELECT 1) TO 'mfs:///shared/bob/u.csv'"]
+    {
+        failed(&mut bob(sql), &["belongs to alice"]);
+    }
+    assert_eq!(succeeded(&mut bob("CREATE TEMP TABLE t AS SELECT 7 AS n; FROM t")), b"n\n7\n");
+    succeeded(&mut as_bob(site.command("fs fsck /")));
+}

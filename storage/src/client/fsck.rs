@@ -5,7 +5,7 @@ use std::thread;
 
 use super::Store;
 use crate::error::Result;
-use crate::names::{Block, Content, Status, Usage};
+use crate::names::{Answer, Block, Content, Query, Status, Usage};
 use crate::path::StorePath;
 use crate::protocol::{Address, NodeStatus};
 
@@ -39,7 +39,10 @@ impl Store {
         let mut nodes = self.nodes()?;
         nodes.retain(|node| node.is_live);
         let mut health = Health { live_nodes: nodes.len(), ..Health::default() };
-        listings.iter().for_each(|listing| recount(listing, &mut health.problems));
+        // Anyone else's listings may leave out some of what a directory's totals count.
+        if matches!(self.ask(Query::Caller)?, Answer::Caller(user) if user.is_admin) {
+            listings.iter().for_each(|listing| recount(listing, &mut health.problems));
+        }
 
         let (mut parts, mut seen) = (Vec::new(), BTreeSet::new());
         for Status { path, node } in listings.iter().flatten() {

@@ -49,6 +49,8 @@ pub enum Query {
     Grants,
     /// The directories that have one.
     Quotas,
+    /// Who is asking.
+    Caller,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,6 +64,7 @@ pub enum Answer {
     Outcome(Option<bytes::Bytes>),
     Users(Vec<User>),
     Grants(Vec<Grant>),
+    Caller(User),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -103,6 +106,7 @@ pub(super) fn answer(records: &impl Records, user: &User, query: &Query) -> Resu
         Query::Tables => Answer::Tables(viewer.tables()?),
         Query::Notes => Answer::Notes(journal::all_notes(records)?),
         Query::Outcome { name } => Answer::Outcome(journal::outcome(records, name)?),
+        Query::Caller => Answer::Caller(user.clone()),
         Query::Users => Answer::Users(all_users(records)?),
         Query::Grants => Answer::Grants(grants_seen(records, user)?),
         Query::Quotas => {

@@ -82,10 +82,15 @@ fn is_shared(path: &StorePath) -> bool {
     path.depth() == usize::from(is_among_tables(path))
 }
 
-/// `chain` leads from the root towards `path`.
-fn owns(user: &User, path: &StorePath, chain: &[Link]) -> bool {
-    let is_theirs = |(depth, link): (usize, &Link)| link.node.owner == user.name && !is_shared(&path.prefix(depth));
-    user.is_admin || chain.iter().enumerate().any(is_theirs)
+/// `chain` leads from the root towards `path`. What a user has made in another's directory is theirs
+/// only while they may write there, and all of a table's files are its owner's.
+fn owns(records: &impl Records, user: &User, path: &StorePath, chain: &[Link]) -> Result<bool> {
+    let mut is_theirs =
+        chain.iter().skip(1 + usize::from(is_among_tables(path))).map(|link| link.node.owner == user.name);
+    if user.is_admin || is_theirs.next() == Some(true) {
+        return Ok(true);
+    }
+    Ok(!is_among_tables(path) && is_theirs.any(|is_theirs| is_theirs) && is_granted(records, user, path, Right::Write)?)
 }
 
 fn is_granted(records: &impl Records, user: &User, path: &StorePath, right: Right) -> Result<bool> {
@@ -100,7 +105,10 @@ fn is_granted(records: &impl Records, user: &User, path: &StorePath, right: Righ
 }
 
 pub(super) fn sight(records: &impl Records, user: &User, path: &StorePath) -> Result<Sight> {
-    if user.is_admin || owns(user, path, &descend(records, path)?) || is_granted(records, user, path, Right::Read)? {
+    if user.is_admin
+        || owns(records, user, path, &descend(records, path)?)?
+        || is_granted(records, user, path, Right::Read)?
+    {
         return Ok(Sight::Whole);
     }
     let leads_on = is_shared(path) || records.all(&grants_under(path))?.iter().any(|grant| grant.is_for(user));
@@ -154,7 +162,7 @@ pub(super) fn check_owned(records: &impl Records, user: &User, object: &Object) 
             let (mut chain, last) = resolve(records, path)?;
             let refusal = not_theirs(path, if is_shared(path) { "the administrators" } else { &last.node.owner });
             chain.push(last);
-            if owns(user, path, &chain) { Ok(object.clone()) } else { Err(refusal) }
+            if owns(records, user, path, &chain)? { Ok(object.clone()) } else { Err(refusal) }
         }
     }
 }
@@ -166,7 +174,7 @@ impl Change<'_, '_> {
         let user = &self.entry.user;
         let is_directory = chain.get(path.depth()).is_some_and(|link| link.node.directory().is_some());
         let within = || path.parent().filter(|_| is_directory).unwrap_or_else(|| path.clone());
-        if owns(user, path, chain) || is_granted(self.edit, user, &within(), Right::Write)? {
+        if owns(self.edit, user, path, chain)? || is_granted(self.edit, user, &within(), Right::Write)? {
             return Ok(());
         }
         let top = 1 + usize::from(is_among_tables(path));
