@@ -68,3 +68,25 @@ fn nothing_that_a_program_starts_outlives_its_attempt() {
         assert_eq!(site.succeeds("fs ls /out"), stop.is_none());
     }
 }
+
+#[test]
+fn a_failure_inside_a_pipeline_is_shown_and_input_that_cannot_be_decoded_is_refused() {
+    let site = Site::embedded();
+    ["/in.txt", "/in.bz2"].into_iter().for_each(|path| site.put(path, "a\n"));
+    let ended = site.job("--input /in.txt --output /out", &["no-such-program | cat"]).output().unwrap();
+    assert!(ended.status.success() && String::from_utf8_lossy(&ended.stderr).contains("no-such-program"), "{ended:?}");
+    crate::harness::failed(&mut site.job("--input /in.bz2 --output /raw", &["cat"]), &["in.bz2", "gzip or zstd"]);
+}
+
+#[test]
+fn a_program_inherits_no_open_file() {
+    let site = Site::embedded();
+    site.put("/in.txt", "a secret\n");
+    let job = site.job("--input /in.txt --output /out", &["cat /dev/fd/7 || echo closed"]);
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", r#"exec "$@" 7<upload"#, "sh"]).arg(job.get_program()).args(job.get_args());
+    crate::harness::succeeded(
+        shell.current_dir(&site.dir).env("MAPFOLD_DATA_DIR", site.path("data")).env_remove("MAPFOLD_URL"),
+    );
+    assert_eq!(site.cat("/out/part-00000"), b"closed\n");
+}

@@ -22,6 +22,13 @@ pub fn keep(command: &str, user: Option<&str>) -> io::Result<u8> {
     // Whatever leaves the program's group or loses its parent then becomes a child of this process.
     #[cfg(target_os = "linux")]
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    // What the daemon inherited may be open on a secret.
+    for entry in std::fs::read_dir("/dev/fd")? {
+        if let Ok(descriptor @ 3..) = entry?.file_name().to_string_lossy().parse() {
+            // SAFETY: it takes no pointers, and closes nothing in this process.
+            unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
+        }
+    }
     let mut shell = Command::new("/bin/sh");
     shell.arg0("sh").args(["-c", command]).process_group(0);
     for (name, value) in std::env::vars_os() {

@@ -148,11 +148,12 @@ impl Process {
             self.listen(emit)?;
         }
         let status = self.keeper.wait().map_err(broken)?;
-        let (counters, stderr) = std::mem::take(&mut self.said).finish();
+        let (mut counters, stderr) = std::mem::take(&mut self.said).finish();
         if !status.success() {
             return Ok(Err(Crash { status, stderr }));
         }
         if self.keeps_counters {
+            counters.quote(&stderr);
             self.context.tallies.update(|all| all.add(&counters)).map_err(Error::query)?;
         }
         Ok(Ok(()))
@@ -184,7 +185,8 @@ impl Crash {
         let hint = match self.status.code() {
             Some(1) if self.stderr.is_empty() => "any status but 0 is a failure; for grep, write `grep ... || true`",
             _ if ["not found", "No such file"].iter().any(|words| self.stderr.contains(words)) => {
-                "programs run in a folder of their own: ship the files that they need with --file"
+                "programs run in a folder of their own: ship the files that they need with --file, and save a \
+                 script with LF line ends, not CRLF"
             }
             _ => return None,
         };

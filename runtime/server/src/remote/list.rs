@@ -13,18 +13,29 @@ const FOLDERS_AT_ONCE: usize = 16;
 
 pub(super) async fn objects(store: &Store, path: &Path) -> Result<Vec<ObjectMeta>, Failure> {
     let names: Vec<&str> = path.as_ref().split_terminator('/').collect();
-    // A name such as `report[1].csv` is a file before it is a pattern.
-    let refusal = match names.is_empty() {
-        true => None,
+    // A name such as `report[1].csv` is a file, or a folder, before it is a pattern.
+    let head = match names.is_empty() {
+        true => Ok(None),
         false => match in_time(store.head(path)).await {
             Ok(object) if !is_marker(&object) => return Ok(vec![object]),
-            Ok(_) | Err(Failure::Store(object_store::Error::NotFound { .. })) => None,
+            Ok(empty) => Ok(Some(empty)),
+            Err(Failure::Store(object_store::Error::NotFound { .. })) => Ok(None),
             // The answer to HEAD has no words, and the one to a listing may have.
-            Err(refusal @ Failure::Store(object_store::Error::PermissionDenied { .. })) => Some(refusal),
+            Err(refusal @ Failure::Store(object_store::Error::PermissionDenied { .. })) => Err(refusal),
             Err(failure) => return Err(failure),
         },
     };
+    let mut found = matching(store, &names, names.len()).await?;
     let plain = names.iter().take_while(|name| !name.contains(['*', '?', '['])).count();
+    if found.is_empty() && plain < names.len() {
+        found = matching(store, &names, plain).await?;
+    }
+    // With nothing under it, an empty object is as likely an empty file.
+    if found.is_empty() { head.map(Vec::from_iter) } else { Ok(found) }
+}
+
+/// The names after the first `plain` are patterns.
+async fn matching(store: &Store, names: &[&str], plain: usize) -> Result<Vec<ObjectMeta>, Failure> {
     let pattern = |name: &&str| Pattern::new(name).map_err(|error| Failure::Pattern(error.msg));
     let patterns = names[plain..].iter().map(pattern).collect::<Result<Vec<_>, _>>()?;
     let top = Path::parse(names[..plain].join("/")).expect("it is the start of a path");
@@ -42,7 +53,7 @@ pub(super) async fn objects(store: &Store, path: &Path) -> Result<Vec<ObjectMeta
         let below: Vec<&str> = object.location.as_ref().split('/').skip(plain).collect();
         !is_marker(object) && !below.is_empty() && matches(&patterns, &below)
     });
-    refusal.filter(|_| found.is_empty()).map_or(Ok(found), Err)
+    Ok(found)
 }
 
 /// Each page of a listing has its own deadline.
@@ -105,5 +116,9 @@ mod tests {
         assert_eq!(found("t/**/[ac].csv"), "a c");
         assert_eq!(found("t/_*/*"), "d");
         assert_eq!(found("t/none"), "");
+        for (name, contents) in [("u/a[1]/g.csv", "x"), ("u/a1/h.csv", "x"), ("u/empty.log", "")] {
+            block_on(store.put(&Path::parse(name).unwrap(), contents.into())).unwrap();
+        }
+        assert_eq!([found("u/a[1]"), found("u/a[12]"), found("u/empty.log")], ["g", "h", "empty.log"]);
     }
 }

@@ -35,9 +35,12 @@ impl Url {
             Service::Hdfs if !is_name(".-_:[]") => {
                 Err("an HDFS location is written hdfs://HOST:PORT/PATH, with no user in it".into())
             }
+            // Some servers take a backslash for a slash.
             _ => match Path::parse(path) {
-                Ok(path) => Ok(Self { service, authority: authority.into(), path }),
-                Err(_) => Err(format!("{text} has an empty name, `.`, `..` or a control character in its path")),
+                Ok(path) if !path.as_ref().split(['/', '\\']).any(|name| matches!(name, "." | "..")) => {
+                    Ok(Self { service, authority: authority.into(), path })
+                }
+                _ => Err(format!("{text} has an empty name, `.`, `..` or a control character in its path")),
             },
         }
     }
@@ -69,7 +72,15 @@ mod tests {
         assert!(!covers("s3://lake/a", "s3://lake/ab") && !covers("s3://lake/a", "s3://lake/*/x"));
         assert!(!covers("s3://lake", "s3://lake2/a") && !covers("s3://lake", "hdfs://lake/a"));
         assert!(!covers("hdfs://nn:8020", "hdfs://nn:8021/a") && !covers("hdfs:///", "hdfs://nn/a"));
-        for bad in ["s3://lake/a/../b", "s3://../b", "s3:///a", "s3://id:secret@lake/a", "hdfs://u:secret@nn/", "/a"] {
+        for bad in [
+            "s3://lake/a/../b",
+            r"s3://lake/a/..\b",
+            "s3://../b",
+            "s3:///a",
+            "s3://id:secret@lake/a",
+            "hdfs://u:secret@nn/",
+            "/a",
+        ] {
             assert!(!Url::parse(bad).unwrap_err().contains("secret"));
         }
     }

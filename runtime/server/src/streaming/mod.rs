@@ -27,6 +27,9 @@ use crate::tables::{Scope, is_in_store, refused};
 use crate::watch::Statement;
 use crate::{Error, Result, Session};
 
+/// Hadoop decodes most of these for a mapper, which would here get their raw bytes.
+const UNREAD: [&str; 10] = ["avro", "bz2", "deflate", "lz4", "lzo", "orc", "seq", "snappy", "xz", "zip"];
+
 impl Session {
     pub(crate) fn run_job(&self, scope: &Scope, statement: &Arc<Statement>) -> Result<()> {
         let user = self.engine.permits().program_user(&self.user)?;
@@ -92,6 +95,13 @@ impl Session {
             if files.is_empty() {
                 return Err(Error::new(format!("no files match {location}"))
                     .with_hint("a bare path is in the block store: use `mapfold fs put`, or write file:///PATH"));
+            }
+            if let Some(file) = files
+                .iter()
+                .find(|file| file.path.rsplit_once('.').is_some_and(|(_, end)| UNREAD.contains(&&*end.to_lowercase())))
+            {
+                return Err(Error::new(format!("{} is in a format that cannot be read as lines", file.path))
+                    .with_hint("convert it to text, which may be compressed with gzip or zstd, or to Parquet"));
             }
             is_binary |= files.iter().any(|file| Format::of_path(&file.path).is_some_and(|format| !format.is_text()));
         }
