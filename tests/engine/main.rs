@@ -4,6 +4,7 @@
 mod group_by;
 mod harness;
 mod joins;
+mod loads;
 mod random_table;
 mod replanning;
 mod retries;

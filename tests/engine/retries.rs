@@ -28,11 +28,14 @@ fn each_change_takes_effect_once_and_gives_its_first_answer_again() {
         ("ALTER TABLE a RENAME TO c", None),
         ("CREATE TABLE a (n INT)", None),
         ("DROP TABLE a, b", None),
+        ("COPY (SELECT 0 AS n) TO 'mfs:///n.parquet'", Some(1)),
+        ("COPY (SELECT n + 1 AS n FROM 'mfs:///n.parquet') TO 'mfs:///n.parquet'", Some(1)),
     ];
     for (id, (sql, rows)) in (0..).zip(statements) {
         assert_eq!([None, Some(1)].map(|age| send(&mut bench, sql, id, age)), [Ok(rows), Ok(rows)], "{sql}");
     }
     assert_eq!(bench.lines("SELECT count(*), sum(n) FROM c"), ["2 50"]);
+    assert_eq!(bench.lines("FROM 'mfs:///n.parquet'"), ["1"]);
 }
 
 #[test]

@@ -135,3 +135,30 @@ fn a_session_keeps_its_settings_and_never_mistakes_a_lost_temporary_table() {
     let error = String::from_utf8(shell.wait_with_output().unwrap().stderr).unwrap();
     assert!(error.contains("temporary table t was lost"), "{error}");
 }
+
+#[test]
+fn a_copy_keeps_the_file_that_it_reads() {
+    let mut site = with_table(1);
+    site.sql("COPY t TO 'mfs:///t.parquet'");
+    let groups = slow_groups().replace("FROM t", "FROM 'mfs:///t.parquet'");
+    let running = site.begin(&format!("COPY ({groups}) TO 'mfs:///groups.parquet'"));
+    site.run("fs rm /t.parquet");
+    site.strike_among_reduces(Fault::Kill, &running.job.clone(), |_| running.rows());
+    assert_eq!(site.sql(&totals_of("'mfs:///groups.parquet'")), right_totals());
+}
+
+#[test]
+fn a_submitted_job_can_be_killed_at_once_and_stays_killed() {
+    let mut site = with_table(1);
+    let submit = |site: &Site| {
+        let printed = succeeded(site.command("job submit").arg("SELECT sum(range % 7) FROM range(1000000000000)"));
+        String::from_utf8(printed).unwrap().trim().to_owned()
+    };
+    let (first, second) = (submit(&site), submit(&site));
+    site.run(&format!("job kill {first}"));
+    site.without_leader(Fault::Kill, |site| site.run(&format!("job kill {second}")));
+    assert_eq!(
+        site.sql(&format!("SELECT id, state FROM system.jobs WHERE id IN ({first}, {second})")),
+        format!("{second},killed")
+    );
+}

@@ -65,20 +65,21 @@ impl Files {
         options: &BTreeMap<String, String>,
         declared: Option<SchemaRef>,
     ) -> Result<Dataset> {
-        self.open_all(&[location], options, declared)
+        self.open_all(&[location], |location| self.list(location), options, declared)
     }
 
-    /// Opens several locations as one table. A file that two of them name is read once.
+    /// Opens several locations, whose files `list` gives, as one table. A file that two of them name is read once.
     pub fn open_all(
         &self,
         locations: &[impl AsRef<str>],
+        list: impl Fn(&str) -> Result<Vec<FileInfo>>,
         options: &BTreeMap<String, String>,
         declared: Option<SchemaRef>,
     ) -> Result<Dataset> {
         let locations: Vec<&str> = locations.iter().map(AsRef::as_ref).collect();
         let mut files = Vec::new();
         for location in &locations {
-            let mut listed = self.list(location)?;
+            let mut listed = list(location)?;
             if listed.is_empty() && locations.len() > 1 {
                 return Err(no_files(location));
             }

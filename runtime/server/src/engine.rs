@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mapfold_files::FileSystem;
 use mapfold_job::{Job, Source};
@@ -29,6 +29,9 @@ const ASSUMED_TASK_BYTES: u64 = 128 << 20;
 
 /// How long into its term a master waits for the workers that it knows of, before it plans without them.
 const WAIT_FOR_WORKERS: Duration = Duration::from_secs(1);
+
+/// Planning a job again opens its files, and a dead S3 or HDFS must not keep a master out of office.
+const WAIT_FOR_JOBS: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct EngineConfig {
@@ -190,28 +193,31 @@ impl Engine {
     }
 
     /// Takes over the statements that earlier leaders were running. It comes before any session or worker.
+    /// Those that need no client have their jobs by the time it returns.
     pub fn lead(&self) -> Result<()> {
-        for statement in self.journal().inherit()? {
-            let (engine, thread) =
-                (self.clone(), std::thread::Builder::new().name("statement".into()).stack_size(STACK_BYTES));
+        let (detached, mut started) = (self.journal().inherit()?, Vec::new());
+        let mut users = self.storage().store()?.users()?;
+        users.push(User::admin());
+        for statement in detached {
+            // It runs with the rights that its user has now.
+            let Some(user) = users.iter().find(|user| user.name == statement.user) else { continue };
+            let session = Session::new(self.clone(), user.clone());
+            let (watch, thread) = (session.watch(), std::thread::Builder::new().name("statement".into()));
             // It ends with its job, which is ended by `depose` at the latest.
             let run = move || {
-                engine
-                    .run_on(statement)
-                    .unwrap_or_else(|error| tracing::warn!("a job that was taken over failed: {error}"))
+                run_on(session, statement)
+                    .unwrap_or_else(|error| tracing::warn!("a job that was taken over failed: {error}"));
             };
-            thread.spawn(run).map_err(|error| Error::new(format!("cannot start a thread: {error}")))?;
+            let thread = thread.stack_size(STACK_BYTES).spawn(run);
+            started.push((watch, thread.map_err(|error| Error::new(format!("cannot start a thread: {error}")))?));
+        }
+        let deadline = Instant::now() + WAIT_FOR_JOBS;
+        while Instant::now() < deadline
+            && !started.iter().all(|(watch, thread)| thread.is_finished() || watch.latest().has_job(None))
+        {
+            std::thread::sleep(Duration::from_millis(1));
         }
         Ok(())
-    }
-
-    fn run_on(&self, Detached { id, user, sql, session: state }: Detached) -> Result<()> {
-        let (mut session, retry) = (Session::new(self.clone(), user), Retry { cursor: None, age: Duration::ZERO });
-        session.restore(state)?;
-        match session.execute_once(&sql, Once { id, retry: Some(retry), is_detached: true })? {
-            Outcome::Rows(mut rows) => rows.try_for_each(|batch| batch.map(drop)),
-            _ => Ok(()),
-        }
     }
 
     /// Ends its part in every job, and leaves all else for the next leader. Its store must be fenced
@@ -295,5 +301,14 @@ impl Engine {
                 scan.near = self.storage().locate(&scan.splits).into_iter().map(known).collect();
             }
         }
+    }
+}
+
+fn run_on(mut session: Session, Detached { id, sql, session: state, .. }: Detached) -> Result<()> {
+    session.restore(state)?;
+    let retry = Some(Retry { cursor: None, age: Duration::ZERO });
+    match session.execute_once(&sql, Once { id, retry, is_detached: true })? {
+        Outcome::Rows(mut rows) => rows.try_for_each(|batch| batch.map(drop)),
+        _ => Ok(()),
     }
 }

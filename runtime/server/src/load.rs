@@ -12,7 +12,7 @@ pub struct Load<'a> {
     pub table: &'a str,
     pub if_exists: IfExists,
     pub must_exist: bool,
-    /// Of a table that the load makes.
+    /// If not, the name means what it does in SQL, where a temporary table hides a stored one.
     pub is_temporary: bool,
 }
 
@@ -29,8 +29,11 @@ impl Session {
         schema: SchemaRef,
         batches: impl Iterator<Item = Result<RecordBatch>>,
     ) -> Result<u64> {
-        let (table, kind) = (quoted(load.table), if load.is_temporary { "TEMPORARY TABLE" } else { "TABLE" });
-        let exists = self.relations().iter().any(|name| name.to_lowercase() == load.table.to_lowercase());
+        let (table, key) = (quoted(load.table), load.table.to_lowercase());
+        let has_temporary = self.tables.temporary_names().contains(&key);
+        let kind = if load.is_temporary || has_temporary { "TEMPORARY TABLE" } else { "TABLE" };
+        let exists =
+            has_temporary || (!load.is_temporary && self.relations().iter().any(|name| name.to_lowercase() == key));
         let start = match (exists, load.if_exists) {
             (false, _) if load.must_exist => {
                 return Err(Error::new(format!("there is no table {table} to add the rows to")));

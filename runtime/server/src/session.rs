@@ -112,7 +112,8 @@ impl Session {
     }
 
     pub fn kill_job(&self, id: u64) -> Result<()> {
-        self.engine.coordinator().kill(JobId(id), &self.user)
+        self.engine.coordinator().kill(JobId(id), &self.user)?;
+        self.engine.journal().await_end(JobId(id))
     }
 
     pub fn set_job_priority(&self, id: u64, level: &str) -> Result<()> {
@@ -149,7 +150,7 @@ impl Session {
             Beginning::Run(record) => statement.record.get_or_init(|| record),
         };
         if once.is_detached {
-            let (user, sql, session) = (self.user.clone(), statement.sql.clone(), self.state());
+            let (user, sql, session) = (self.user.name.clone(), statement.sql.clone(), self.state());
             record.detach(Detached { id: once.id, user, sql, session });
         }
         self.settings.now = Some(record.now());
@@ -181,15 +182,15 @@ impl Session {
                 })
             }
             Statement::Copy { query, target, options } => {
-                let (schema, mut rows) = (schema_of(&query), 0);
-                let mut writer = self.tables.files().create(&target, &options, schema.clone())?;
-                let mut job = for_client(&scope.resolve(query)?, None)?;
-                while let Some(batch) = job.next_batch()? {
-                    writer.write(&batch.with_schema(&schema)?)?;
-                    rows += batch.rows as u64;
-                }
-                writer.finish()?;
-                Outcome::Changed(rows)
+                let schema = schema_of(&query);
+                Outcome::Changed(scope.copy(&target, &options, schema.clone(), |writer| {
+                    let (mut job, mut rows) = (for_client(&scope.resolve(query)?, None)?, 0);
+                    while let Some(batch) = job.next_batch()? {
+                        writer.write(&batch.with_schema(&schema)?)?;
+                        rows += batch.rows as u64;
+                    }
+                    Ok(rows)
+                })?)
             }
             Statement::Set { name, value } => {
                 self.set(&name, value.as_deref())?;

@@ -44,7 +44,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Watch {
-    fn latest(&self) -> Arc<Statement> {
+    pub(crate) fn latest(&self) -> Arc<Statement> {
         lock(&self.0).clone()
     }
 
@@ -89,7 +89,12 @@ impl Statement {
         self.record.get()
     }
 
-    fn cancel(&self) {
+    /// That one, or else any.
+    pub fn has_job(&self, job: Option<JobId>) -> bool {
+        lock(&self.state).jobs.iter().any(|(_, own)| job.is_none_or(|job| job == *own))
+    }
+
+    pub fn cancel(&self) {
         lock(&self.state).cancelled = true;
         self.each_job(|coordinator, job| coordinator.interrupt(job, Cause::Cancelled.into()));
     }

@@ -110,6 +110,7 @@ impl RunningJob {
             result: None,
         };
         statement.add_job(engine.coordinator(), id)?;
+        running.preparer.meet_workers(engine);
         let actions = running.schedule.start()?;
         running.carry_out(actions)?;
         Ok(running)

@@ -25,6 +25,8 @@ pub(super) struct Prepared {
 pub(super) struct Preparer {
     encodes: bool,
     is_resumable: bool,
+    /// The workers of a plan that an earlier try made.
+    earlier_workers: Option<HashMap<String, u32>>,
     /// The present number of each worker, by its number in the plan, if those may differ.
     renumbered: Option<HashMap<u32, u32>>,
     /// How many tasks each stage has had.
@@ -38,12 +40,10 @@ pub(super) fn plan(
     compile: impl FnOnce(&Sizing) -> Result<Job>,
 ) -> Result<(Plan, Preparer)> {
     let (encodes, is_resumable) = (engine.encodes_tasks(), record.is_some());
-    let mut preparer = Preparer { encodes, is_resumable, renumbered: None, counts: HashMap::new() };
+    let mut preparer =
+        Preparer { encodes, is_resumable, earlier_workers: None, renumbered: None, counts: HashMap::new() };
     if let Some(plan) = record.and_then(Record::earlier_plan) {
-        engine.coordinator().await_workers(|| plan.workers.keys().cloned().collect(), WAIT_TO_TAKE_OVER);
-        let now = engine.coordinator().worker_numbers();
-        preparer.renumbered =
-            Some(plan.workers.iter().filter_map(|(url, then)| Some((*then, *now.get(url)?))).collect());
+        preparer.earlier_workers = Some(plan.workers.clone());
         return Ok((plan, preparer));
     }
     let sizing = engine.sizing();
@@ -53,6 +53,14 @@ pub(super) fn plan(
 }
 
 impl Preparer {
+    /// Comes before the first task.
+    pub fn meet_workers(&mut self, engine: &Engine) {
+        let Some(earlier) = self.earlier_workers.take() else { return };
+        engine.coordinator().await_workers(|| earlier.keys().cloned().collect(), WAIT_TO_TAKE_OVER);
+        let now = engine.coordinator().worker_numbers();
+        self.renumbered = Some(earlier.iter().filter_map(|(url, then)| Some((*then, *now.get(url)?))).collect());
+    }
+
     pub fn prepare(&mut self, stage: StageId, task: Task) -> Result<Prepared> {
         let present = |then: &u32| self.renumbered.as_ref().map_or(Some(*then), |now| now.get(then).copied());
         let near = task.input.near.iter().filter_map(present).map(WorkerId).collect();

@@ -186,6 +186,24 @@ impl Journal {
         }
     }
 
+    /// Waits until a killed job that needs no client is out of the log, or the next leader would run it.
+    pub fn await_end(&self, job: JobId) -> Result<()> {
+        let running = |(name, standing): (&String, &Standing)| match standing {
+            Standing::Running(statement) => Some((name.clone(), statement.upgrade()?)),
+            Standing::Waiting { .. } => None,
+        };
+        let all: Vec<_> = lock(&self.state).statements.iter().filter_map(running).collect();
+        for (name, statement) in all.into_iter().filter(|(_, statement)| statement.has_job(Some(job))) {
+            if let Some(record) = statement.record().filter(|record| record.is_detached()) {
+                // It may be between two jobs.
+                statement.cancel();
+                drop(self.changed.wait_while(lock(&self.state), |state| state.statements.contains_key(&name)));
+                record.outcome().map_err(Error::retryable)?;
+            }
+        }
+        Ok(())
+    }
+
     /// A statement is over here. Its note, if it left one in the log, stays for a retry.
     fn end(&self, name: &str, left: Option<Note>) {
         match left {

@@ -6,9 +6,10 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
+use mapfold_files::FileInfo;
 use mapfold_job::{Job, StageId};
 use mapfold_stages::Sizing;
-use mapfold_storage::names::{Command, TableSnapshot, User};
+use mapfold_storage::names::{Command, TableSnapshot};
 use mapfold_storage::{Lease, LogIndex, Pin, Store, Ticket};
 use mapfold_tracker::JobId;
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,8 @@ pub(super) struct Note {
     pin: Option<LogIndex>,
     /// By lower-case name.
     tables: BTreeMap<String, Option<TableSnapshot>>,
+    /// By location.
+    listings: BTreeMap<String, Vec<FileInfo>>,
     ticket: Option<Ticket>,
     plans: Vec<Plan>,
     pub detached: Option<Detached>,
@@ -49,7 +52,7 @@ pub(crate) struct Plan {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Detached {
     pub id: u128,
-    pub user: User,
+    pub user: String,
     pub sql: String,
     pub session: SessionState,
 }
@@ -62,8 +65,8 @@ pub(super) struct Holds {
 
 impl Note {
     fn new() -> Self {
-        let (tables, plans) = Default::default();
-        Self { now: SystemTime::now(), pin: None, tables, ticket: None, plans, detached: None }
+        let (tables, listings, plans) = Default::default();
+        Self { now: SystemTime::now(), pin: None, tables, listings, ticket: None, plans, detached: None }
     }
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {
@@ -95,6 +98,7 @@ struct State {
     is_in_log: bool,
     has_news: bool,
     next_save: Instant,
+    is_detached: bool,
     is_closed: bool,
 }
 
@@ -102,7 +106,16 @@ impl Record {
     pub(super) fn new(journal: Arc<Journal>, name: String, inherited: Option<(Note, Option<Holds>)>) -> Arc<Self> {
         let (is_in_log, next_save) = (inherited.is_some(), Instant::now() + FIRST_SAVE);
         let (note, holds) = inherited.unwrap_or_else(|| (Note::new(), None));
-        let state = State { note, holds, plans_used: 0, is_in_log, has_news: false, next_save, is_closed: false };
+        let state = State {
+            note,
+            holds,
+            plans_used: 0,
+            is_in_log,
+            has_news: false,
+            next_save,
+            is_detached: false,
+            is_closed: false,
+        };
         Arc::new(Self { journal, name, state: Mutex::new(state) })
     }
 
@@ -127,10 +140,39 @@ impl Record {
 
     pub fn detach(&self, detached: Detached) {
         self.change(|note| note.detached = Some(detached));
+        lock(&self.state).is_detached = true;
+    }
+
+    pub fn is_detached(&self) -> bool {
+        lock(&self.state).is_detached
     }
 
     pub fn note_pin(&self, pin: &Pin) {
         self.change(|note| _ = note.pin.get_or_insert(pin.at));
+    }
+
+    /// What `look` found under `key` in an earlier try, or else finds now.
+    fn recall<T: Clone, E>(
+        &self,
+        (among, key): (fn(&mut Note) -> &mut BTreeMap<String, T>, String),
+        look: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        if let Some(seen) = among(&mut lock(&self.state).note).get(&key) {
+            return Ok(seen.clone());
+        }
+        let found = look()?;
+        if self.journal.is_cluster {
+            self.change(|note| among(note).insert(key, found.clone()));
+        }
+        Ok(found)
+    }
+
+    pub fn listing<E>(
+        &self,
+        location: &str,
+        look: impl FnOnce() -> Result<Vec<FileInfo>, E>,
+    ) -> Result<Vec<FileInfo>, E> {
+        self.recall((|note| &mut note.listings, location.into()), look)
     }
 
     pub fn table<E>(
@@ -138,14 +180,7 @@ impl Record {
         name: &str,
         look: impl FnOnce() -> Result<Option<TableSnapshot>, E>,
     ) -> Result<Option<TableSnapshot>, E> {
-        if let Some(seen) = lock(&self.state).note.tables.get(&name.to_lowercase()) {
-            return Ok(seen.clone());
-        }
-        let table = look()?;
-        if self.journal.is_cluster {
-            self.change(|note| note.tables.insert(name.to_lowercase(), table.clone()));
-        }
-        Ok(table)
+        self.recall((|note| &mut note.tables, name.to_lowercase()), look)
     }
 
     /// It is noted apart, as it lacks its files. No table has the empty name.

@@ -128,9 +128,10 @@ impl Scope {
             self.bury(name);
         }
         // The version that the statement's own query has read, if it read this table.
-        let old = match self.entry(name)? {
-            Some(entry) if entry.is_temporary != new.temporary => self.entry_in(new.temporary, name)?,
-            entry => entry,
+        let old = match new.temporary {
+            true => self.entry_in(true, name)?,
+            false if self.hides(name) => self.entry_in(false, name)?,
+            false => self.entry(name)?,
         };
         match old {
             None => Ok(Place::Free),

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use mapfold_files::{FileInfo, FileSystem, NewFile, OpenFile, Split, is_hidden};
 use mapfold_storage::names::{Block, FileData, Output};
-use mapfold_storage::{BlockId, Cut, Error, FileReader, FileWriter, Store, StorePath, Ticket};
+use mapfold_storage::{BlockId, Cut, Error, FileReader, FileWriter, Lease, Store, StorePath, Ticket};
 
 use super::{LazyStore, Storage, file_error};
 
@@ -126,11 +126,22 @@ impl FileSystem for LazyStore {
     }
 
     fn create(&self, location: &str) -> io::Result<Box<dyn NewFile>> {
+        self.create_then(location, |lease, output| lease.publish(vec![output]))
+    }
+}
+
+impl LazyStore {
+    /// `name` gets the file once its blocks are stored.
+    pub(super) fn create_then(
+        &self,
+        location: &str,
+        name: impl FnOnce(Lease, Output) -> Result<(), Error> + Send + 'static,
+    ) -> io::Result<Box<dyn NewFile>> {
         let (store, path) = (self.get().map_err(failed)?, store_path(location)?);
         let lease = store.lease(&path, true).map_err(failed)?;
         let cut = if path.name().to_lowercase().ends_with(".parquet") { Cut::AtBoundaries } else { Cut::Anywhere };
         let writer = store.writer(lease.ticket(), cut).map_err(failed)?;
-        let then = move |file| lease.publish(vec![Output { path, file: Some(file), replace: true }]);
+        let then = move |file| name(lease, Output { path, file: Some(file), replace: true });
         Ok(Box::new(Upload { writer, then }))
     }
 }

@@ -9,6 +9,7 @@
 //!
 //! A statement sees one version of each table, and the store is opened only if it is needed.
 
+mod copy;
 mod define;
 mod definition;
 mod grants;

@@ -24,7 +24,7 @@ pub struct Scope {
     temporary: Arc<Mutex<Temporary>>,
     system: SystemTables,
     pub(super) settings: Settings,
-    record: Option<Arc<Record>>,
+    pub(super) record: Option<Arc<Record>>,
     pin: Mutex<Option<Pin>>,
     /// By lower-case name.
     seen: Mutex<BTreeMap<String, Option<Arc<Entry>>>>,
@@ -84,6 +84,11 @@ impl Scope {
         Scope { record, ..self }
     }
 
+    /// Whether a temporary table has this name, or had it.
+    pub(super) fn hides(&self, name: &str) -> bool {
+        lock(&self.temporary).names().contains(&name.to_lowercase())
+    }
+
     /// Lets a lost temporary table's name be used again. Returns whether it was one's.
     pub(super) fn bury(&self, name: &str) -> bool {
         lock(&self.temporary).lost.remove(&name.to_lowercase())
@@ -133,7 +138,7 @@ impl Scope {
         if let Some(entry) = lock(&self.added_to).clone() {
             return Ok(entry);
         }
-        let is_stored = !lock(&self.temporary).names().contains(&key) && !lock(&self.seen).contains_key(&key);
+        let is_stored = !self.hides(&key) && !lock(&self.seen).contains_key(&key);
         let alone = match self.storage.store.existing()?.filter(|_| is_stored) {
             Some(store) => {
                 let look = || {
@@ -212,7 +217,11 @@ impl Scope {
             self.take_pin(&self.store()?)?;
         }
         let declared = (!columns.0.is_empty()).then(|| columns.schema());
-        self.storage.files.open_all(locations, options, declared).map_err(unreadable)
+        let look = |location: &str| self.storage.files.list(location);
+        let list = |location: &str| {
+            self.record.as_ref().map_or_else(|| look(location), |record| record.listing(location, || look(location)))
+        };
+        self.storage.files.open_all(locations, list, options, declared).map_err(unreadable)
     }
 }
 
