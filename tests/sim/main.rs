@@ -2,7 +2,7 @@
 //! everything: a spell of faults with the safety rules checked at each step, then calm, in which all
 //! jobs must end and all blocks heal.
 //!
-//! `SIM_SEED=17 cargo test --test sim -- --nocapture` replays one seed and prints its story.
+//! `SIM_SEED=17 cargo test -p mapfold-sim -- --nocapture` replays one seed and prints its story.
 //! `SIM_SEEDS=5000` tries more, starting at `SIM_SEED`.
 
 mod blocks;

@@ -154,7 +154,8 @@ impl Record {
     /// What `look` found under `key` in an earlier try, or else finds now.
     fn recall<T: Clone, E>(
         &self,
-        (among, key): (fn(&mut Note) -> &mut BTreeMap<String, T>, String),
+        among: fn(&mut Note) -> &mut BTreeMap<String, T>,
+        key: String,
         look: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
         if let Some(seen) = among(&mut lock(&self.state).note).get(&key) {
@@ -172,7 +173,7 @@ impl Record {
         location: &str,
         look: impl FnOnce() -> Result<Vec<FileInfo>, E>,
     ) -> Result<Vec<FileInfo>, E> {
-        self.recall((|note| &mut note.listings, location.into()), look)
+        self.recall(|note| &mut note.listings, location.into(), look)
     }
 
     pub fn table<E>(
@@ -180,7 +181,7 @@ impl Record {
         name: &str,
         look: impl FnOnce() -> Result<Option<TableSnapshot>, E>,
     ) -> Result<Option<TableSnapshot>, E> {
-        self.recall((|note| &mut note.tables, name.to_lowercase()), look)
+        self.recall(|note| &mut note.tables, name.to_lowercase(), look)
     }
 
     /// It is noted apart, as it lacks its files. No table has the empty name.
