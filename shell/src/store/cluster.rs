@@ -145,15 +145,18 @@ fn list_nodes(store: &Store) -> Result {
 fn drain(target: &Target, name: &str, cancel: bool) -> Result {
     let (urls, store) = (urls(target)?, target.open()?);
     let is_named = |node: &NodeStatus| node.address.node.to_string() == name || node.address.url == name;
-    let find = || -> Result<(NodeStatus, bool)> {
+    let find = || -> Result<(NodeStatus, usize)> {
         let (named, others): (Vec<_>, Vec<_>) = store.nodes()?.into_iter().partition(is_named);
         let unknown = || format!("there is no data node {name}\nhint: list them with `mapfold cluster nodes`");
         let node = named.into_iter().max_by_key(|node| node.is_live).ok_or_else(unknown)?;
-        Ok((node, others.iter().any(|other| other.is_live && !other.draining)))
+        Ok((node, others.iter().filter(|other| other.is_live && !other.draining).count()))
     };
-    let (node, has_heir) = find()?;
-    if !cancel && !has_heir {
-        return Err(format!("no other data node is live to take the blocks of {name}").into());
+    let ((node, heirs), needed) = (find()?, store.settings().replication.min(2));
+    if !cancel && heirs < needed.into() {
+        return Err(format!(
+            "the blocks of {name} need {needed} other live data nodes, and there are {heirs}\nhint: add a worker first"
+        )
+        .into());
     }
     store.run(Change::SetDraining { node: node.address.node, draining: !cancel })?;
     if cancel {

@@ -129,7 +129,8 @@ impl ReplicaMap {
     fn is_secure(&self, tracked: &Tracked) -> bool {
         let Some(replication @ 1..) = tracked.replication else { return true };
         let holders = self.holders(tracked);
-        holders.len() >= self.needed(replication.into())
+        // However few nodes are to stay, one replica is not enough: it may be corrupt, and nobody know yet.
+        holders.len() >= self.needed(replication.into()).max(replication.min(2).into())
             && holders.iter().all(|node| self.nodes[node].presence == Presence::Live)
     }
 

@@ -194,6 +194,17 @@ fn a_draining_node_empties_and_a_new_one_fills() {
 }
 
 #[test]
+fn draining_never_leaves_a_block_one_replica() {
+    let mut cluster = Cluster::new(&["a", "a", "b"]);
+    cluster.write(10);
+    for node in 0..2 {
+        cluster.record(node, true);
+        cluster.pass(5);
+    }
+    assert_eq!(Vec::from_iter(cluster.nodes.iter().map(|node| node.blocks.len())), [0, 10, 10]);
+}
+
+#[test]
 fn nothing_is_deleted_until_the_blocks_are_reported() {
     let mut cluster = Cluster::new(&["a", "a"]);
     let (listed, stray) = (BlockId { lease: LEASE, serial: 1 }, BlockId { lease: LEASE, serial: 2 });
