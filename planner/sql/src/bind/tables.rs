@@ -1,6 +1,5 @@
 //! The things that a FROM clause names: tables, views, files, subqueries and table functions.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
@@ -18,6 +17,7 @@ use super::calls::{argument, wrong_arguments};
 use super::scope::{Frame, Source};
 use super::{Binder, Rows, Typed, same_name};
 use crate::error::{Result, SqlError, refuse};
+use crate::parse::{Node, walk};
 use crate::tree::exprs::{self, column};
 use crate::tree::nodes::{self, NODE_SIZE};
 use crate::{Options, Relation, Series, parse};
@@ -211,13 +211,12 @@ impl Binder<'_> {
         if let Some((_, format)) = READERS.iter().find(|(reader, _)| *reader == name) {
             refuse(&[(numbered, "WITH ORDINALITY on files")])?;
             let paths = self.paths(&name, values)?;
-            _ = ast::visit_expressions(&args.to_vec(), |expr| {
-                if let ast::Expr::Value(value) = expr
+            walk(&mut args.to_vec(), &mut |node| {
+                if let Node::Constant(value) = node
                     && let Some(path) = value.clone().into_string().filter(|text| paths.contains(text))
                 {
                     self.note_path(value.span, &path);
                 }
-                ControlFlow::<()>::Continue(())
             });
             return self.files(&paths, Some(format), &options);
         }

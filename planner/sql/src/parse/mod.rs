@@ -7,19 +7,17 @@ mod grants;
 mod repairs;
 mod syntax;
 mod tokens;
+mod walk;
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 
-use sqlparser::ast::{
-    DataType, Expr, Ident, ObjectName, ObjectNamePart, Query, Spanned, Value, visit_expressions, visit_relations,
-    visit_relations_mut,
-};
+use sqlparser::ast::{DataType, Expr, Ident, ObjectName, ObjectNamePart, Query, Spanned, Value};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
 
 pub use repairs::FLOOR_DIVIDE;
 pub use syntax::{ColumnDefinition, Name, Syntax, bare_values};
+pub use walk::{Node, walk};
 
 use crate::error::{Result, SqlError};
 use crate::{MAX_DEPTH, Options, Statement, TableName};
@@ -181,13 +179,9 @@ impl<'a> Reader<'a> {
 
     /// The parser forgets where a quoted path was. It is a string like it that became no constant.
     fn place_paths(&self, query: &mut Query, first_token: usize) {
-        let is_unplaced = |name: &ObjectName| name.span() == Span::empty();
-        if visit_relations(
-            query,
-            |name| if is_unplaced(name) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) },
-        )
-        .is_continue()
-        {
+        let mut is_any_unplaced = false;
+        walk(query, &mut |node| is_any_unplaced |= matches!(node, Node::Table(name) if name.span() == Span::empty()));
+        if !is_any_unplaced {
             return;
         }
         let tokens = (first_token..self.parser.index()).map(|index| self.parser.token_at(index));
@@ -197,20 +191,19 @@ impl<'a> Reader<'a> {
                 _ => None,
             })
             .collect();
-        _ = visit_expressions(query, |expr| {
-            if let Expr::Value(value) = expr {
+        walk(query, &mut |node| {
+            if let Node::Constant(value) = node {
                 strings.remove(&value.span);
             }
-            ControlFlow::<()>::Continue(())
         });
-        _ = visit_relations_mut(query, |name| {
-            if let [ObjectNamePart::Identifier(path)] = name.0.as_mut_slice()
+        walk(query, &mut |node| {
+            if let Node::Table(name) = node
+                && let [ObjectNamePart::Identifier(path)] = name.0.as_mut_slice()
                 && path.span == Span::empty()
             {
                 let found = strings.extract_if(.., |_, text| **text == path.value).next();
                 path.span = found.map_or(path.span, |(span, _)| span);
             }
-            ControlFlow::<()>::Continue(())
         });
     }
 

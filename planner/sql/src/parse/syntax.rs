@@ -1,10 +1,9 @@
 //! Statements as they were written.
 
-use std::ops::ControlFlow;
-
-use sqlparser::ast::{DataType, Expr, Ident, ObjectName, Query, SetExpr, TableFactor, Values, Visit, Visitor};
+use sqlparser::ast::{DataType, Expr, Ident, ObjectName, Query, SetExpr, TableFactor, Values};
 use sqlparser::tokenizer::{Location, Span};
 
+use super::{Node, walk};
 use crate::error::Result;
 use crate::{Options, Statement, TableName};
 
@@ -90,15 +89,11 @@ pub enum Syntax {
 impl Syntax {
     /// Whether doing it once for many rows of parameters is the same as doing it for each in turn.
     pub fn takes_many_rows(&self) -> bool {
-        struct Subqueries;
-        impl Visitor for Subqueries {
-            type Break = ();
-            fn pre_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
-                ControlFlow::Break(())
-            }
-        }
         let Self::Insert { overwrite: false, by_name: false, partition, query, .. } = self else { return false };
-        partition.is_empty() && bare_values(query).is_some_and(|rows| rows.visit(&mut Subqueries).is_continue())
+        let Some(rows) = bare_values(query).filter(|_| partition.is_empty()) else { return false };
+        let mut has_subquery = false;
+        walk(&mut rows.clone(), &mut |node| has_subquery |= matches!(node, Node::Query));
+        !has_subquery
     }
 }
 
