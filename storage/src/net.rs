@@ -62,8 +62,8 @@ pub(crate) fn runtime() -> &'static Handle {
     RUNTIME.handle()
 }
 
-/// Every lock in this crate guards state that is whole between statements.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+/// For a mutex whose state is whole between statements, and so still good after a panic.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

@@ -8,6 +8,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use mapfold_exec::{Attempt, Counters, Counts, Output, Pool, Resources, Scratch};
 use mapfold_files::Files;
 use mapfold_job::Task;
+use mapfold_storage::net::lock;
 use mapfold_tracker::{AttemptId, Failure, Success, WorkerId};
 
 use crate::coordinator::{Cause, Coordinator, Launch, Made, Payload, Worker};
@@ -126,7 +127,7 @@ impl Worker for Slots {
 
 impl Slots {
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// Waits for an attempt. Nothing means that the engine is stopping.

@@ -1,7 +1,8 @@
 //! How other threads follow a session's running statement, and cancel it.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
+use mapfold_storage::net::lock;
 use mapfold_tracker::JobId;
 
 use crate::coordinator::{Cause, Coordinator, Ending};
@@ -37,10 +38,6 @@ struct State {
     listed_as: Option<JobId>,
     stages: Vec<StageProgress>,
     notices: Vec<String>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Watch {

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use arrow_flight::flight_service_server::FlightService;
 use arrow_flight::{
@@ -16,6 +16,7 @@ use arrow_flight::{
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use mapfold_exec::{BlockInfo, Packed};
+use mapfold_storage::net::lock;
 use mapfold_storage::net::{bearer, same_token};
 
 use tonic::{Request, Response, Status, Streaming};
@@ -35,7 +36,7 @@ impl Shelf {
     }
 
     fn indexes(&self) -> MutexGuard<'_, HashMap<OutputName, Packed>> {
-        self.indexes.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.indexes)
     }
 
     /// Also removes what an earlier run of the worker left.

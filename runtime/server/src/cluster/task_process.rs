@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use mapfold_exec::{Attempt, Counters, Inputs, Resources};
@@ -12,6 +12,7 @@ use mapfold_files::LocalFileSystem;
 use mapfold_job::Summary;
 use mapfold_storage::Store;
 use mapfold_storage::net::Peers;
+use mapfold_storage::net::lock;
 use mapfold_tracker::Progress;
 
 use super::TaskTrackerOptions;
@@ -68,10 +69,6 @@ fn receive() -> io::Result<ToChild> {
     io::stdin().read_exact(&mut length)?;
     io::stdin().take(u64::from_le_bytes(length)).read_to_end(&mut bytes)?;
     decoded(&bytes)
-}
-
-fn lock(current: &Current) -> MutexGuard<'_, Option<Arc<Counters>>> {
-    current.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn send(message: &FromChild) -> io::Result<()> {

@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use mapfold_exec::{Counts, Output};
 use mapfold_job::{StageId, Task};
+use mapfold_storage::net::lock;
 
 use mapfold_tracker::{
     AttemptId, Event, Failure, JobId, JobTracker, RackId, RunId, Standing, Success, Tick, Work, WorkerId,
@@ -141,7 +142,7 @@ impl Coordinator {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     fn step(&self, state: &mut State, event: Event<Cause>, made: Option<&Arc<Made>>) {

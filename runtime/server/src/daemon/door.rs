@@ -5,7 +5,7 @@
 use std::future::poll_fn;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http_body::Frame;
+use mapfold_storage::net::lock;
 use mapfold_storage::protocol::{Role, Standing};
 use mapfold_storage::{Error, Term, net};
 use tokio::sync::watch;
@@ -55,10 +56,6 @@ pub(super) struct Door {
 
 /// Gives the reason when a call must end.
 type Cut = BoxFuture<'static, String>;
-
-fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 impl Door {
     pub fn new(url: &str, standing: watch::Receiver<Standing>) -> Arc<Door> {

@@ -17,10 +17,11 @@ use arrow_flight::{Action, CancelFlightInfoRequest, CancelFlightInfoResult, Canc
 use bytes::Bytes;
 use mapfold_client::protocol::{ACTION, CLOSE_SESSION, Handle, PREPARE, Request};
 use mapfold_client::{Error, Result};
+use mapfold_storage::net::lock;
 use prost::Message;
 use tonic::Status;
 
-use super::sessions::{Held, Sessions, lock};
+use super::sessions::{Held, Sessions};
 use super::statements::{self, json};
 use super::{calls, malformed, options, schemas, unsupported};
 use crate::{Once, Session, Watch};

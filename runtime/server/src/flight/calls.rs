@@ -10,11 +10,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use mapfold_client::{Error, Result, StageProgress};
+use mapfold_storage::net::lock;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 use tonic::Status;
 
-use super::sessions::{Held, IDLE_LIMIT, MAX_CALLS_OF_USER, lock};
+use super::sessions::{Held, IDLE_LIMIT, MAX_CALLS_OF_USER};
 use super::threads;
 use crate::{Session, Watch};
 

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
 use mapfold_storage::names::User;
+use mapfold_storage::net::lock;
 use mapfold_storage::{Authenticator, Identity, fresh_token};
 use tokio::sync::Semaphore;
 use tonic::Status;
@@ -26,10 +27,6 @@ pub(super) const MAX_CALLS_OF_USER: usize = 256;
 /// Outlasts a working day with the shell left open.
 pub(super) const IDLE_LIMIT: Duration = Duration::from_secs(12 * 3600);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// A session, shared by the calls that use it.
 pub(super) struct Held {

@@ -12,7 +12,8 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::sessions::lock;
+use mapfold_storage::net::lock;
+
 use crate::STACK_BYTES;
 
 const IDLE_LIFE: Duration = Duration::from_secs(10);

@@ -14,11 +14,12 @@ mod record;
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use mapfold_storage::Store;
 use mapfold_storage::names::{OUTCOME_RETENTION_MS, User};
+use mapfold_storage::net::lock;
 use mapfold_tracker::JobId;
 use serde::{Deserialize, Serialize};
 
@@ -93,10 +94,6 @@ pub(crate) enum Beginning {
 /// Ids are chosen by clients, so each user has their own.
 fn name(user: &User, id: u128) -> String {
     format!("{id:032x} {}", user.name)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Journal {

@@ -10,11 +10,12 @@ use mapfold_files::FileInfo;
 use mapfold_job::{Job, StageId};
 use mapfold_stages::Sizing;
 use mapfold_storage::names::{Command, TableSnapshot};
+use mapfold_storage::net::lock;
 use mapfold_storage::{Lease, LogIndex, Pin, Store, Ticket};
 use mapfold_tracker::JobId;
 use serde::{Deserialize, Serialize};
 
-use super::{Journal, lock};
+use super::Journal;
 use crate::{Error, Result, SessionState};
 
 /// A statement that ends sooner is not worth a write to the log: it starts over whole.

@@ -7,11 +7,12 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use bytes::Bytes;
 use mapfold_files::{FileInfo, OpenFile};
 use mapfold_storage::net::block_on;
+use mapfold_storage::net::lock;
 use object_store::GetOptions;
 use tokio::task::JoinSet;
 
@@ -59,7 +60,7 @@ impl Download {
 
 impl OpenFile for Download {
     fn expect(&self, ranges: &[Range<u64>]) {
-        let state = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let state = &mut *lock(&self.0);
         state.announced = ranges.iter().map(|range| range.start..range.end.saturating_add(OVERRUN_BYTES)).collect();
         state.announced.sort_by_key(|range| range.start);
         let mut joined: Vec<Range<u64>> = Vec::new();
@@ -74,7 +75,7 @@ impl OpenFile for Download {
     }
 
     fn read_at(&self, offset: u64, length: usize) -> io::Result<Bytes> {
-        let (state, end) = (&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner), offset + length as u64);
+        let (state, end) = (&mut *lock(&self.0), offset + length as u64);
         match state.announced.iter().rfind(|range| range.contains(&offset)).cloned() {
             Some(range) => state.move_along(&range, offset..end),
             None => state.stray(offset..end),

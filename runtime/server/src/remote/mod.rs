@@ -10,13 +10,14 @@ mod url;
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt};
 use hdfs_native_object_store::HdfsObjectStoreBuilder;
 use mapfold_files::{FileInfo, FileSystem, Files, NewFile, OpenFile};
 use mapfold_storage::net::block_on;
+use mapfold_storage::net::lock;
 use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::runtime::Handle;
 
@@ -63,8 +64,7 @@ pub(crate) fn remove(url: &Url) -> io::Result<()> {
 fn connect(url: &Url) -> io::Result<Store> {
     type Clients = HashMap<(Service, String), (Store, Instant)>;
     static CLIENTS: LazyLock<Mutex<Clients>> = LazyLock::new(Mutex::default);
-    let (mut clients, key) =
-        (CLIENTS.lock().unwrap_or_else(PoisonError::into_inner), (url.service, url.authority.clone()));
+    let (mut clients, key) = (lock(&CLIENTS), (url.service, url.authority.clone()));
     clients.retain(|_, (_, made)| made.elapsed() < CLIENT_LIFETIME);
     if let Some((store, _)) = clients.get(&key) {
         return Ok(store.clone());

@@ -14,10 +14,11 @@ mod task;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use mapfold_exec::{Blocks, Counts, Fetch, Output, Resources};
 use mapfold_job::{Shipped, Source, Step, Summary, Task};
+use mapfold_storage::net::lock;
 use mapfold_tracker::{AttemptId, WorkerId};
 
 use self::driver::Driver;
@@ -176,7 +177,7 @@ impl Spark {
     }
 
     fn order(&self, launch: &Launch) -> Order {
-        let outputs = self.outputs.lock().unwrap_or_else(PoisonError::into_inner);
+        let outputs = lock(&self.outputs);
         let input = |made: &Arc<Made>| {
             let Summary { partition_rows, bytes, .. } = &made.output.summary;
             let kept = outputs[&made.attempt].upgrade().expect("the launch holds on to it");
@@ -196,7 +197,7 @@ impl Spark {
 
     fn keep(&self, attempt: AttemptId, Finished { summary, counts, place }: Finished) -> (Output, Counts) {
         let kept = Arc::new(Kept { fetch: place.clone().open(&self.resources.files), place });
-        let mut outputs = self.outputs.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut outputs = lock(&self.outputs);
         if outputs.len() == outputs.capacity() {
             outputs.retain(|_, kept| kept.strong_count() > 0);
         }

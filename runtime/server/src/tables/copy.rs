@@ -8,8 +8,9 @@ use mapfold_files::{FileInfo, FileSystem, NewFile, OpenFile, Writer};
 use mapfold_sql::Options;
 use mapfold_storage::Lease;
 use mapfold_storage::names::{Command, Output};
+use mapfold_storage::net::lock;
 
-use super::{LazyStore, Scope, lock, mfs};
+use super::{LazyStore, Scope, mfs};
 use crate::Result;
 
 /// The block store, but a finished file is left for the statement's commit to name.

@@ -24,13 +24,14 @@ mod temporary;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
 use mapfold_files::{FileSystem, Files};
 use mapfold_sql::{Query, Settings, SqlError, Statement};
 use mapfold_storage::Store;
 use mapfold_storage::names::User;
+use mapfold_storage::net::lock;
 
 pub(crate) use self::mfs::{Stored, is_in_store, upload};
 pub use self::scope::Scope;
@@ -203,10 +204,6 @@ impl Scope {
             }
         })
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Sorts a store's error by its remedy, and parts its hint from its message.

@@ -9,13 +9,14 @@ use mapfold_files::Dataset;
 use mapfold_sql::{Catalog, Options, Relation, Settings, SqlError, TableName};
 use mapfold_stages::{FileTable, MemoryTable};
 use mapfold_storage::names::{Command, Table, TableFile, TableSnapshot};
+use mapfold_storage::net::lock;
 use mapfold_storage::{Lease, LeaseId, Pin, Store, StorePath};
 
 use super::definition::{Columns, Definition, FILE_COLUMN, Layout, decode};
 use super::information::Information;
 use super::resolve::StoredSource;
 use super::temporary::{Kept, Temporary};
-use super::{Result, Storage, SystemTables, Tables, lock, mfs, refused, unreadable};
+use super::{Result, Storage, SystemTables, Tables, mfs, refused, unreadable};
 use crate::journal::Record;
 
 /// Keep it until the statement's job has ended: it keeps the files that the job reads.

@@ -1,7 +1,7 @@
 //! Lets in a request with an `Authorization` header, or with the cookie that signing in gives.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
@@ -10,6 +10,7 @@ use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
 use mapfold_storage::names::User;
+use mapfold_storage::net::lock;
 use mapfold_storage::{Authenticator, Credential, Error, Identity, fresh_token};
 use serde::Deserialize;
 
@@ -72,7 +73,7 @@ impl Gate {
     }
 
     fn keys(&self) -> MutexGuard<'_, Keys> {
-        self.keys.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.keys)
     }
 
     pub fn link(&self) -> String {
