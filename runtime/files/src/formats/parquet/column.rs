@@ -5,28 +5,20 @@
 //!       └─ values ─► appended without gaps ─► spread over the NULLs ─► array
 //! ```
 
-use std::sync::Arc;
-
 use arrow::array::{ArrayRef, NullBufferBuilder};
 use arrow::buffer::NullBuffer;
 use arrow_schema::DataType;
 use bytes::Bytes;
-use parquet::basic::{Compression, Encoding, Type};
-use parquet::column::page::{Page, PageReader};
-use parquet::errors::{ParquetError, Result};
+use parquet::basic::{Encoding, Type};
+use parquet::errors::Result;
 use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::pages::{OpenPage, Pages, corrupt, cut_short};
 use super::runs::{Keys, validity};
-use super::snappy;
 use super::statistics::leaves_dictionary;
 use super::strings::Strings;
 use super::values::{Fixed, Values};
 use crate::system::Input;
-
-pub(super) fn corrupt(what: &str) -> ParquetError {
-    ParquetError::General(what.to_owned())
-}
 
 enum Encoded {
     Plain(Bytes),
@@ -34,9 +26,7 @@ enum Encoded {
 }
 
 pub(super) struct FlatColumn {
-    pages: SerializedPageReader<Input>,
-    /// Whether `pages` leaves them compressed, for [`snappy`].
-    is_snappy: bool,
+    pages: Pages,
     nullable: bool,
     values: Box<dyn Values>,
     /// What is left of the current page.
@@ -65,14 +55,8 @@ impl FlatColumn {
         let Some(values) = values_for(chunk, data_type) else {
             return Ok(None);
         };
-        let is_snappy = chunk.compression() == Compression::SNAPPY;
-        let as_stored = is_snappy
-            .then(|| chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build())
-            .transpose()?;
-        let chunk = as_stored.as_ref().unwrap_or(chunk);
         let mut column = Self {
-            is_snappy,
-            pages: SerializedPageReader::new(Arc::new(input.clone()), chunk, chunk.num_values() as usize, None)?,
+            pages: Pages::new(input, chunk)?,
             nullable: descriptor.max_def_level() == 1,
             values,
             rows_left: 0,
@@ -83,18 +67,9 @@ impl FlatColumn {
         Ok(Some(column))
     }
 
-    fn skip(&mut self, mut rows: usize) -> Result<()> {
-        while rows > 0 {
-            let page = self.pages.peek_next_page()?.ok_or_else(|| corrupt("a column has too few rows"))?;
-            match page.num_levels {
-                _ if page.is_dict => self.next_page()?,
-                Some(length) if length <= rows => {
-                    self.pages.skip_next_page()?;
-                    rows -= length;
-                }
-                _ => break,
-            }
-        }
+    fn skip(&mut self, rows: usize) -> Result<()> {
+        let (dictionary, rows) = self.pages.skip(rows)?;
+        dictionary.into_iter().try_for_each(|page| self.begin_page(page))?;
         const STEP_ROWS: usize = 8192;
         (0..rows).step_by(STEP_ROWS).try_for_each(|done| self.read(STEP_ROWS.min(rows - done)).map(drop))
     }
@@ -105,7 +80,8 @@ impl FlatColumn {
         self.values.begin(rows);
         while wanted > 0 {
             if self.rows_left == 0 {
-                self.next_page()?;
+                let page = self.pages.next()?;
+                self.begin_page(page)?;
                 continue;
             }
             let taken = wanted.min(self.rows_left);
@@ -129,32 +105,11 @@ impl FlatColumn {
         self.values.finish(nulls.finish().filter(|nulls| nulls.null_count() > 0))
     }
 
-    fn next_page(&mut self) -> Result<()> {
-        let cut_short = || corrupt("a page is cut short");
-        let page = self.pages.get_next_page()?.ok_or_else(|| corrupt("a column has too few rows"))?;
-        let (rows, encoding) = (page.num_values() as usize, page.encoding());
-        let inflate = |data: Bytes| match self.is_snappy && !data.is_empty() {
-            true => snappy::inflate(&data).ok_or_else(|| corrupt("a page cannot be decompressed")),
-            false => Ok(data),
-        };
-        let divide = |data: Bytes, start: usize, length: u32| match start + length as usize {
-            end if end <= data.len() => Ok((data.slice(start..end), data.slice(end..))),
-            _ => Err(cut_short()),
-        };
-        let (levels, data) = match page {
-            Page::DictionaryPage { buf, .. } => return self.values.set_dictionary(inflate(buf)?, rows),
-            Page::DataPage { buf, .. } if !self.nullable => (Bytes::new(), inflate(buf)?),
-            Page::DataPage { buf, def_level_encoding: Encoding::RLE, .. } => {
-                let data = inflate(buf)?;
-                let length = u32::from_le_bytes(*data.first_chunk().ok_or_else(cut_short)?);
-                divide(data, 4, length)?
-            }
-            Page::DataPage { .. } => return Err(corrupt("its NULLs use a withdrawn encoding")),
-            Page::DataPageV2 { buf, rep_levels_byte_len, def_levels_byte_len, is_compressed, .. } => {
-                let (levels, data) = divide(buf, rep_levels_byte_len as usize, def_levels_byte_len)?;
-                (levels, if is_compressed { inflate(data)? } else { data })
-            }
-        };
+    fn begin_page(&mut self, page: OpenPage) -> Result<()> {
+        let OpenPage { is_dictionary, length: rows, encoding, levels, values: data } = page;
+        if is_dictionary {
+            return self.values.set_dictionary(data, rows);
+        }
         self.nulls = if self.nullable { validity(&levels, rows).ok_or_else(cut_short)? } else { None };
         self.encoded = match encoding {
             Encoding::PLAIN => Encoded::Plain(data),

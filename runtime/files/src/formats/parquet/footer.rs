@@ -1,8 +1,9 @@
 //! Parses and checks a file's footer, once for all the splits of a query.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use arrow_schema::{DataType, Fields, Schema, TimeUnit};
 use bytes::Bytes;
@@ -105,29 +106,37 @@ pub(crate) struct FooterCache(Mutex<Cached>);
 
 #[derive(Default)]
 struct Cached {
-    footers: HashMap<Arc<FileInfo>, Arc<Footer>>,
-    oldest_first: VecDeque<(Arc<FileInfo>, usize)>,
-    bytes: usize,
+    /// Those that are kept, and those that only a running query holds, however many they are.
+    footers: HashMap<Arc<FileInfo>, Weak<Footer>>,
+    /// The size of `footers` at which its dead entries are cleared out.
+    sweep_at: usize,
+    kept: Vec<(Arc<Footer>, usize)>,
+    kept_bytes: usize,
 }
 
 impl FooterCache {
     pub(super) fn get(&self, input: &Input) -> Result<Arc<Footer>> {
         let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(footer) = lock().footers.get(&input.info) {
-            return Ok(footer.clone());
+        if let Some(footer) = lock().footers.get(&input.info).and_then(Weak::upgrade) {
+            return Ok(footer);
         }
         let footer = Arc::new(Footer::parse(input).map_err(|e| damaged(input, &e))?);
         let bytes = footer.metadata().memory_size();
         let mut cached = lock();
-        while cached.bytes + bytes > CACHE_BYTES
-            && let Some((file, bytes)) = cached.oldest_first.pop_front()
+        // By chance, not by age: reading more files than fit would otherwise push each out before its next use.
+        let chance = cached.footers.hasher().hash_one(&input.info) as usize;
+        while cached.kept_bytes + bytes > CACHE_BYTES
+            && let Some(index) = chance.checked_rem(cached.kept.len())
         {
-            cached.footers.remove(&file);
-            cached.bytes -= bytes;
+            cached.kept_bytes -= cached.kept.swap_remove(index).1;
         }
-        cached.footers.insert(input.info.clone(), footer.clone());
-        cached.oldest_first.push_back((input.info.clone(), bytes));
-        cached.bytes += bytes;
+        if cached.footers.len() >= cached.sweep_at {
+            cached.footers.retain(|_, footer| footer.strong_count() > 0);
+            cached.sweep_at = 2 * cached.footers.len();
+        }
+        cached.footers.insert(input.info.clone(), Arc::downgrade(&footer));
+        cached.kept.push((footer.clone(), bytes));
+        cached.kept_bytes += bytes;
         Ok(footer)
     }
 }

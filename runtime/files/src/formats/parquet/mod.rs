@@ -4,9 +4,11 @@
 mod column;
 mod footer;
 pub(crate) mod intervals;
+mod pages;
 mod read;
 mod runs;
 mod snappy;
+mod spread;
 mod statistics;
 mod strings;
 mod values;

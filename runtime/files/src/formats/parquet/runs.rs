@@ -8,7 +8,7 @@ use arrow::datatypes::ArrowNativeType;
 use bytes::{Buf, Bytes};
 use parquet::errors::Result;
 
-use super::column::corrupt;
+use super::pages::{corrupt, cut_short};
 
 #[inline]
 pub(super) fn varint(data: &[u8], at: &mut usize) -> Option<u64> {
@@ -108,7 +108,7 @@ impl Keys {
     fn fill(&mut self, mut out: &mut [MaybeUninit<u32>], limit: usize) -> Result<()> {
         while !out.is_empty() {
             if self.run_left == 0 {
-                self.next_run().ok_or_else(|| corrupt("a page is cut short"))?;
+                self.next_run().ok_or_else(cut_short)?;
                 continue;
             }
             let (now, later) = out.split_at_mut(self.run_left.min(out.len()));

@@ -7,9 +7,10 @@ use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use bytes::{Buf, Bytes};
 use parquet::errors::Result;
 
-use super::column::corrupt;
+use super::pages::{corrupt, cut_short};
 use super::runs::Keys;
-use super::values::{Values, spread};
+use super::spread::spread;
+use super::values::Values;
 use crate::formats::views::{INLINE_BYTES, view};
 
 pub(super) struct Strings {
@@ -39,7 +40,6 @@ impl Strings {
 
 /// Takes `count` strings, each after its length, off the front of `page`.
 fn split_strings(page: &mut Bytes, count: usize, views: &mut Vec<u128>, buffers: &mut Vec<Buffer>) -> Result<()> {
-    let cut_short = || corrupt("a page is cut short");
     let not_text = |_| corrupt("a text column holds bytes that are not UTF-8");
     let data: &[u8] = page;
     if count > data.len() / 4 {

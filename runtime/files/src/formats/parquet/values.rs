@@ -6,8 +6,9 @@ use arrow::datatypes::{ArrowNativeType, DataType};
 use bytes::{Buf, Bytes};
 use parquet::errors::Result;
 
-use super::column::corrupt;
+use super::pages::cut_short;
 use super::runs::Keys;
+use super::spread::spread;
 
 /// Collects the values of one batch at a time. NULLs take no place until `finish`.
 pub(super) trait Values: Send {
@@ -48,7 +49,7 @@ impl<T: ArrowNativeType, F: Fn(&[u8]) -> T + Send, const WIDTH: usize> Values fo
 
     fn append_plain(&mut self, page: &mut Bytes, count: usize) -> Result<()> {
         let width = if WIDTH > 0 { WIDTH } else { self.width };
-        let stored = page.get(..count * width).ok_or_else(|| corrupt("a page is cut short"))?;
+        let stored = page.get(..count * width).ok_or_else(cut_short)?;
         self.values.extend(stored.chunks_exact(width).map(&self.convert));
         page.advance(count * width);
         Ok(())
@@ -63,14 +64,4 @@ impl<T: ArrowNativeType, F: Fn(&[u8]) -> T + Send, const WIDTH: usize> Values fo
         let data = ArrayData::builder(self.data_type.clone()).len(values.len()).add_buffer(Buffer::from_vec(values));
         Ok(make_array(data.nulls(nulls).build()?))
     }
-}
-
-/// Moves each value to the place of its row, with zeros under the NULLs.
-pub(super) fn spread<T: Copy + Default>(values: Vec<T>, nulls: Option<&NullBuffer>) -> Vec<T> {
-    let Some(nulls) = nulls else { return values };
-    let mut rows = vec![T::default(); nulls.len()];
-    for (row, value) in nulls.valid_indices().zip(values) {
-        rows[row] = value;
-    }
-    rows
 }
