@@ -1,10 +1,13 @@
 //! Encodes rows as CSV that reads back as it was: NULL is an empty field, empty text is `""`.
 
+use std::io::Write;
+
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::util::display::ArrayFormatter;
 use arrow_schema::{ArrowError, Schema};
 
-use super::TEXT_FORMAT;
+use super::cores::Cores;
+use super::{Failure, TEXT_FORMAT};
 use crate::options::{DELIMITERS, Options};
 use crate::{Format, Result};
 
@@ -45,15 +48,23 @@ impl CsvEncoder {
         Ok(encoder)
     }
 
-    pub fn encode(&mut self, batch: &RecordBatch) -> Result<String, ArrowError> {
+    pub fn write(&mut self, batch: &RecordBatch, cores: Cores, out: &mut impl Write) -> Result<(), Failure> {
+        for text in cores.map_rows(batch, |rows| self.encode(&rows)) {
+            let text = text?;
+            out.write_all(std::mem::take(&mut self.header).as_bytes())?;
+            out.write_all(text.as_bytes())?;
+        }
+        Ok(())
+    }
+
+    fn encode(&self, batch: &RecordBatch) -> Result<String, ArrowError> {
         let mut columns = Vec::new();
         for column in batch.columns() {
             let is_bare = column.data_type().is_numeric() && DELIMITERS.contains(&(self.delimiter as u8));
             let formatter = ArrayFormatter::try_new(column, &TEXT_FORMAT)?;
             columns.push((column.logical_nulls(), column.as_string_view_opt(), formatter, is_bare));
         }
-        let mut out = std::mem::take(&mut self.header);
-        out.reserve(batch.num_rows() * batch.num_columns() * 8);
+        let mut out = String::with_capacity(batch.num_rows() * batch.num_columns() * 8);
         let mut value = String::new();
         for row in 0..batch.num_rows() {
             for (nulls, strings, formatter, is_bare) in &columns {

@@ -1,5 +1,6 @@
 //! Encodes rows as JSON objects, one a line, with or without an array around them.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, Float64Array, RecordBatch, StructArray};
@@ -7,6 +8,8 @@ use arrow::compute::cast;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow_schema::{ArrowError, DataType, Field, FieldRef};
 
+use super::Failure;
+use super::cores::Cores;
 use crate::Format;
 
 pub(super) struct JsonEncoder {
@@ -21,14 +24,26 @@ impl JsonEncoder {
         Self { is_array: format == Format::Json, started: false, options }
     }
 
-    pub fn encode(&mut self, batch: RecordBatch) -> Result<Vec<u8>, ArrowError> {
+    pub fn write(&mut self, batch: &RecordBatch, cores: Cores, out: &mut impl Write) -> Result<(), Failure> {
+        for text in cores.map_rows(batch, |rows| self.encode(rows)) {
+            let mut text = text?;
+            if self.is_array && !std::mem::replace(&mut self.started, true) {
+                text[0] = b'[';
+            }
+            out.write_all(&text)?;
+        }
+        Ok(())
+    }
+
+    /// In an array, each row comes after a comma.
+    fn encode(&self, batch: RecordBatch) -> Result<Vec<u8>, ArrowError> {
         let rows = StructArray::from(batch);
         let field = Arc::new(Field::new("", rows.data_type().clone(), false));
         let mut encoder = make_encoder(&field, &rows, &self.options)?;
         let mut out = Vec::new();
         for row in 0..rows.len() {
             if self.is_array {
-                out.extend(if std::mem::replace(&mut self.started, true) { b",\n" } else { b"[\n" });
+                out.extend(b",\n");
             }
             encoder.encode(row, &mut out);
             if !self.is_array {

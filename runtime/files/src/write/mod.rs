@@ -1,5 +1,6 @@
 //! Writes batches to a file or a stream. A file takes its name only once it is whole.
 
+mod cores;
 mod csv;
 mod json;
 mod parquet;
@@ -19,6 +20,7 @@ use arrow_schema::{ArrowError, Field, Schema, SchemaRef};
 use crate::options::{Compression, Options};
 use crate::types::distinct_names;
 use crate::{Error, Files, Format, NewFile, Result};
+use cores::Cores;
 use csv::CsvEncoder;
 use json::JsonEncoder;
 use parquet::{ParquetEncoder, ParquetSettings};
@@ -48,6 +50,7 @@ pub struct Writer {
     name: String,
     schema: SchemaRef,
     encoder: Encoder,
+    cores: Cores,
 }
 
 impl Files {
@@ -78,9 +81,11 @@ impl Files {
 }
 
 impl Writer {
-    /// Writes to `file`, which errors call `name`.
+    /// Writes to `file`, which errors call `name`. It is for a task, and so keeps to its own thread.
     pub fn new(name: &str, file: Box<dyn NewFile>, format: Format, schema: SchemaRef) -> Result<Self> {
-        Self::start(name, format, false, Options::new(&BTreeMap::new()), &schema, || Ok(Sink::new(name, file)))
+        let writer =
+            Self::start(name, format, false, Options::new(&BTreeMap::new()), &schema, || Ok(Sink::new(name, file)));
+        Ok(Self { cores: Cores::One, ..writer? })
     }
 
     /// Writes to `out`, which errors call `name`. Arrow takes its stream form.
@@ -135,7 +140,7 @@ impl Writer {
                 return Err(Error::invalid(cause).with_hint("use the format tsv, with the option header false"));
             }
         };
-        Ok(Self { name: name.to_owned(), schema, encoder })
+        Ok(Self { name: name.to_owned(), schema, encoder, cores: Cores::All })
     }
 
     /// Columns are taken by position, and may be dictionaries of the schema's types.
@@ -161,12 +166,12 @@ impl Writer {
         let columns = batch.columns().iter().zip(self.schema.fields()).map(conform);
         let batch = RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_, ArrowError>>()?)?;
         match &mut self.encoder {
-            Encoder::Parquet(encoder) => encoder.write(batch)?,
+            Encoder::Parquet(encoder) => encoder.write(batch, self.cores)?,
             Encoder::ArrowFile(writer) => writer.write(&batch)?,
             Encoder::ArrowStream(writer) => writer.write(&batch)?,
-            Encoder::Csv(encoder, sink) => sink.write_all(encoder.encode(&batch)?.as_bytes())?,
+            Encoder::Csv(encoder, sink) => encoder.write(&batch, self.cores, sink)?,
             Encoder::Xlsx(encoder, _) => encoder.write(&batch)?,
-            Encoder::Json(encoder, sink) => sink.write_all(&encoder.encode(batch)?)?,
+            Encoder::Json(encoder, sink) => encoder.write(&batch, self.cores, sink)?,
         }
         Ok(())
     }

@@ -3,10 +3,14 @@
 use arrow::array::RecordBatch;
 use arrow_schema::{Fields, Schema, SchemaRef};
 use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::Compression;
+use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
+use parquet::file::writer::SerializedFileWriter;
 
 use super::Failure;
+use super::cores::Cores;
 use super::sink::Sink;
 use crate::Result;
 use crate::formats::parquet::intervals;
@@ -46,38 +50,65 @@ impl ParquetSettings {
 }
 
 pub(super) struct ParquetEncoder {
-    writer: ArrowWriter<Sink>,
+    file: SerializedFileWriter<Sink>,
+    factory: ArrowRowGroupWriterFactory,
+    /// The open row group: a writer for each leaf, and how many rows it has.
+    leaves: Vec<ArrowColumnWriter>,
+    rows: usize,
     stored: SchemaRef,
     group_rows: usize,
 }
 
 impl ParquetEncoder {
     pub fn new(settings: ParquetSettings, sink: Sink, schema: &Schema) -> Result<Self, Failure> {
-        let properties =
-            WriterProperties::builder().set_compression(settings.compression).set_max_row_group_row_count(None);
+        let properties = WriterProperties::builder().set_compression(settings.compression).build();
         let stored =
             SchemaRef::new(Schema::new(schema.fields().iter().map(intervals::stored_field).collect::<Fields>()));
-        let writer = ArrowWriter::try_new(sink, stored.clone(), Some(properties.build()))?;
-        Ok(Self { writer, stored, group_rows: settings.group_rows })
+        let (file, factory) = ArrowWriter::try_new(sink, stored.clone(), Some(properties))?.into_serialized_writer()?;
+        Ok(Self { file, factory, leaves: Vec::new(), rows: 0, stored, group_rows: settings.group_rows })
     }
 
-    pub fn write(&mut self, batch: RecordBatch) -> Result<(), Failure> {
+    pub fn write(&mut self, batch: RecordBatch, cores: Cores) -> Result<(), Failure> {
         let batch = RecordBatch::try_new(self.stored.clone(), batch.columns().iter().map(intervals::store).collect())?;
         let mut done = 0;
         while done < batch.num_rows() {
-            let rows = (batch.num_rows() - done).min(self.group_rows - self.writer.in_progress_rows()).min(STEP_ROWS);
-            self.writer.write(&batch.slice(done, rows))?;
+            let rows = (batch.num_rows() - done).min(self.group_rows - self.rows).min(STEP_ROWS);
+            self.append(&batch.slice(done, rows), cores)?;
             done += rows;
-            if self.writer.in_progress_rows() == self.group_rows || self.writer.in_progress_size() >= ROW_GROUP_BYTES {
-                self.writer.flush()?;
-                self.writer.sync()?;
-                self.writer.inner_mut().boundary()?;
+            let bytes: usize = self.leaves.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum();
+            if self.rows == self.group_rows || bytes >= ROW_GROUP_BYTES {
+                self.close_row_group()?;
+                self.file.flush()?;
+                self.file.inner_mut().boundary()?;
             }
         }
         Ok(())
     }
 
-    pub fn finish(self) -> Result<Sink, Failure> {
-        Ok(self.writer.into_inner()?)
+    fn append(&mut self, batch: &RecordBatch, cores: Cores) -> Result<(), ParquetError> {
+        if self.rows == 0 {
+            self.leaves = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
+        }
+        self.rows += batch.num_rows();
+        let mut values = Vec::new();
+        for (field, column) in self.stored.fields().iter().zip(batch.columns()) {
+            values.extend(compute_leaves(field, column)?);
+        }
+        let pairs = self.leaves.iter_mut().zip(values).collect();
+        cores.for_batch(batch).map(pairs, |(leaf, values)| leaf.write(&values)).into_iter().collect()
+    }
+
+    fn close_row_group(&mut self) -> Result<(), ParquetError> {
+        if std::mem::take(&mut self.rows) > 0 {
+            let mut group = self.file.next_row_group()?;
+            self.leaves.drain(..).try_for_each(|leaf| leaf.close()?.append_to_row_group(&mut group))?;
+            group.close()?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<Sink, Failure> {
+        self.close_row_group()?;
+        Ok(self.file.into_inner()?)
     }
 }

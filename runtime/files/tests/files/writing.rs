@@ -51,6 +51,18 @@ fn every_format_reads_back_what_it_wrote() {
 }
 
 #[test]
+fn rows_that_the_cores_share_keep_their_order() {
+    let numbers: ArrayRef = Arc::new(Int64Array::from_iter((0..9000).map(|n| Some(n * 31).filter(|_| n % 7 > 0))));
+    let texts: ArrayRef = Arc::new(StringViewArray::from_iter_values((0..9000).map(|n| format!("row, {n}"))));
+    let batch = RecordBatch::try_from_iter_with_nullable([("n", numbers, true), ("text", texts, true)]).unwrap();
+    let folder = Folder::new();
+    for name in ["a.csv", "a.json", "a.jsonl", "a.parquet"] {
+        let dataset = Files::default().open(&folder.write(name, &[], &batch), &options(&[]), None).unwrap();
+        assert_eq!(whole(&dataset, u64::MAX).unwrap(), batch, "{name}");
+    }
+}
+
+#[test]
 fn text_formats_tell_null_from_empty_text() {
     let folder = Folder::new();
     let batch = table(Vec::new()).project(&[1, 2]).unwrap().slice(0, 2);
