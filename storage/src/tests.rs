@@ -165,6 +165,26 @@ fn unpublished_blocks_are_collected() {
 }
 
 #[test]
+fn an_embedded_lease_is_stored_before_it_has_written_much() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::embedded(dir.path()).unwrap();
+    let stored_leases = || store.names().unwrap().leases().unwrap().len();
+    let small = store.lease(&path("/a"), false).unwrap();
+    write(&store, &small, b"small").unwrap();
+    assert_eq!((stored_leases(), stored_blocks(&Store::embedded(dir.path()).unwrap())), (0, 1));
+    let ticket = small.ticket();
+    drop(small);
+    let mut late = store.writer(ticket, Cut::Anywhere).unwrap();
+    late.append(b"late").unwrap();
+    assert!(matches!(late.finish(), Err(Error::LeaseLost)));
+    assert_eq!(stored_blocks(&store), 0);
+
+    let large = store.lease(&path("/a"), false).unwrap();
+    write(&store, &large, &content(9000)).unwrap();
+    assert_eq!(stored_leases(), 1);
+}
+
+#[test]
 fn blocks_end_only_at_boundaries() {
     let dir = tempfile::tempdir().unwrap();
     let store = Store::embedded(dir.path()).unwrap();

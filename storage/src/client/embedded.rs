@@ -3,12 +3,15 @@
 //! Any number of processes share the directory and none of them is in charge. Each lease and pin
 //! is a locked file in `holds/`, which the system unlocks when its process dies. Whoever comes by
 //! next collects what the dead have left.
+//!
+//! Storing a command takes two syncs, so a lease is at first only checked. It is stored with the
+//! next command, or before it writes more than one small block, which makes a small write one commit.
 
 use std::fs::{self, File};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 
@@ -17,17 +20,28 @@ use crate::disk::{self, Disk, Replica};
 use crate::error::{Error, Result};
 use crate::format;
 use crate::ids::{BlockId, LeaseId, LogIndex, NodeId, PinId};
-use crate::names::{Answer, Block, BlockRecord, Command, Effect, Names, Query, Sharing, User};
+use crate::names::{Answer, Block, BlockRecord, Command, Effect, Entry, Names, Query, Sharing, User};
+use crate::net::lock;
 use crate::protocol::{Address, Census, MasterStatus, NodeStatus, Request};
 use crate::settings::Settings;
 
 pub(super) const FOLDER: &str = "store";
+
+/// The most that a power cut can leave of a write with no record by which to collect it.
+const SMALL_BLOCK_BYTES: u64 = 256 << 10;
 
 pub(super) struct Embedded {
     dir: PathBuf,
     names: Arc<Names>,
     disk: Disk,
     settings: Settings,
+    unstored: Mutex<Vec<Unstored>>,
+}
+
+struct Unstored {
+    lease: LeaseId,
+    opening: Entry,
+    has_written: bool,
 }
 
 /// Dropping it unlocks the file and collects what that sets free.
@@ -50,9 +64,19 @@ impl Embedded {
         names.found()?;
         let disk = Disk::open(&dir.join("data"), None)?;
         format::create_dir(&dir.join("holds")).map_err(Error::at(&dir))?;
-        let store = Embedded { dir, names, disk, settings: Settings { replication: 1, ..Settings::default() } };
+        let settings = Settings { replication: 1, ..Settings::default() };
+        let store = Embedded { dir, names, disk, settings, unstored: Mutex::default() };
         store.collect();
         Ok(store)
+    }
+
+    /// Stores all leases, and then `last`, whose outcome it returns. A lease that is refused by now is lost.
+    fn store(&self, last: Option<Entry>) -> Result<()> {
+        let (mut unstored, has_last) = (lock(&self.unstored), last.is_some());
+        let entries: Vec<_> = unstored.iter().map(|lease| lease.opening.clone()).chain(last).collect();
+        let mut outcomes = self.names.apply(&entries)?.outcomes;
+        unstored.clear();
+        outcomes.pop().filter(|_| has_last).unwrap_or(Ok(()))
     }
 
     fn hold(self: Arc<Self>, name: &str) -> Result<Hold> {
@@ -122,8 +146,14 @@ impl Backend for Embedded {
     }
 
     fn run(&self, user: Option<User>, command: Command) -> Result<()> {
-        let may_free = !matches!(command, Command::OpenLease { .. } | Command::Reserve { .. });
-        self.names.run_as(user.unwrap_or_else(User::admin), command)?;
+        let entry = Entry::now(user.unwrap_or_else(User::admin), None, command);
+        if let Command::OpenLease { lease, .. } = entry.command {
+            self.names.rehearse(&entry)?;
+            lock(&self.unstored).push(Unstored { lease, opening: entry, has_written: false });
+            return Ok(());
+        }
+        let may_free = !matches!(entry.command, Command::Reserve { .. });
+        self.store(Some(entry))?;
         if may_free {
             self.collect();
         }
@@ -145,16 +175,24 @@ impl Backend for Embedded {
         self.hold(&format!("lease-{lease}"))
     }
 
-    /// Dropping the lease's hold does it.
-    fn abandon(&self, _: LeaseId) {}
+    /// Dropping the lease's hold does the rest.
+    fn abandon(&self, lease: LeaseId) {
+        lock(&self.unstored).retain(|other| other.lease != lease);
+    }
 
     fn write_block(&self, id: BlockId, data: Bytes, _: u8) -> Result<()> {
         let block = Block { id, len: data.len() as u64 };
+        let outgrows =
+            |own: &mut Unstored| std::mem::replace(&mut own.has_written, true) || block.len > SMALL_BLOCK_BYTES;
+        if lock(&self.unstored).iter_mut().any(|other| other.lease == id.lease && outgrows(other)) {
+            self.store(None)?;
+        }
         let mut replica = self.disk.create(block, self.settings.checksum_chunk)?;
         replica.append(&data)?;
         replica.commit()?;
         // A task can outlive its cancelled statement, and so the sweep of its lease.
-        if !self.names.has_lease(id.lease)? {
+        let is_unstored = lock(&self.unstored).iter().any(|other| other.lease == id.lease);
+        if !is_unstored && !self.names.has_lease(id.lease)? {
             self.disk.delete(id)?;
             return Err(Error::LeaseLost);
         }

@@ -112,7 +112,18 @@ impl Names {
         applied
     }
 
-    /// The same for a master, which also stores its `position` in the replicated log. That log can
+    /// What would come of an entry now. Nothing is stored.
+    pub(crate) fn rehearse(&self, entry: &Entry) -> Result<()> {
+        let transaction = self.database()?.begin_write()?;
+        let mut edit = Edit::new(transaction.open_table(RECORDS)?);
+        let mut header = edit.get(&key::header())?.unwrap_or_default();
+        let outcome = apply::apply(&mut edit, &mut header, entry);
+        drop(edit);
+        transaction.abort()?;
+        outcome.map(drop)
+    }
+
+    /// [`Self::apply`] for a master, which also stores its `position` in the replicated log. That log can
     /// make good what a crash takes back, so it need not sync. An error ends the master.
     pub(crate) fn follow(&self, entries: &[Entry], position: Bytes, durability: Durability) -> Result<Applied> {
         apply_batch(&*self.database()?, entries, Some(position), durability)
@@ -127,7 +138,7 @@ impl Names {
         self.run_as(User::admin(), command)
     }
 
-    pub(crate) fn run_as(&self, user: User, command: Command) -> Result<()> {
+    fn run_as(&self, user: User, command: Command) -> Result<()> {
         self.apply(&[Entry::now(user, None, command)])?.outcomes.into_iter().collect()
     }
 
