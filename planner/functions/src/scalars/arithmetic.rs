@@ -1,12 +1,14 @@
 //! Arithmetic that fails rather than wraps. A kernel first runs without branches and only notes
 //! whether any row is doubtful; a batch with such a row is done again, exactly.
 
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, ArrowNativeTypeOp, AsArray, PrimitiveArray, downcast_integer};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Float32Type, Float64Type};
+use arrow::datatypes::{ArrowNativeType, ArrowPrimitiveType, DataType, Decimal128Type, Float32Type, Float64Type};
 use datafusion_common::{DataFusionError, Result, exec_datafusion_err, internal_err};
+use strength_reduce::StrengthReducedU64;
 
 use super::{Call, Function, Types, intervals};
 use crate::types::{MAX_DIGITS, common_type, decimal, exact_digits, type_name, whole_digits};
@@ -73,7 +75,7 @@ fn run(operation: Operation, call: &Call) -> Result<ArrayRef> {
                 Operation::Add => checked::<$t>(call, "addition", |a, b| a.overflowing_add(b)),
                 Operation::Subtract => checked::<$t>(call, "subtraction", |a, b| a.overflowing_sub(b)),
                 Operation::Multiply => checked::<$t>(call, "multiplication", |a, b| a.overflowing_mul(b)),
-                _ => whole_division::<$t>(operation, call),
+                _ => by_constant::<$t>(operation, call).unwrap_or_else(|| whole_division::<$t>(operation, call)),
             }
         };
     }
@@ -123,6 +125,24 @@ fn decimals(operation: Operation, call: &Call) -> Result<ArrayRef> {
         ),
         _ => whole_division::<Decimal128Type>(operation, call),
     }
+}
+
+/// Integers over a constant above zero, which a multiplication does in a third of a division's time.
+fn by_constant<T: ArrowPrimitiveType>(operation: Operation, call: &Call) -> Option<Result<ArrayRef>> {
+    let divisor = call.args[1].constant.then(|| call.args[1].array.as_primitive::<T>().value(0))?;
+    let divisor =
+        StrengthReducedU64::new(divisor.to_usize().filter(|&divisor| divisor > 0 && usize::BITS == 64)? as u64);
+    let divide = |value: T::Native, wanted: fn((u64, u64)) -> u64| {
+        let is_negative = value.is_lt(T::Native::ZERO);
+        let signed = |size: u64| select_unpredictable(is_negative, size.wrapping_neg(), size);
+        let size = wanted(StrengthReducedU64::div_rem(signed(value.as_usize() as u64), divisor));
+        T::Native::usize_as(signed(size) as usize)
+    };
+    let values = call.args[0].array.as_primitive::<T>();
+    (!call.args[0].constant).then(|| match operation {
+        Operation::Modulo => Ok(Arc::new(values.unary::<_, T>(|value| divide(value, |(_, remainder)| remainder))) as _),
+        _ => Ok(Arc::new(values.unary::<_, T>(|value| divide(value, |(quotient, _)| quotient))) as _),
+    })
 }
 
 fn whole_division<T: ArrowPrimitiveType>(operation: Operation, call: &Call) -> Result<ArrayRef> {
