@@ -13,7 +13,7 @@ use arrow::compute::{CastOptions, FilterBuilder, cast_with_options, concat, take
 use arrow::datatypes::{DataType, Field, Float32Type, Float64Type, Schema, SchemaRef};
 
 use crate::Result;
-use crate::vector::vectorised;
+use crate::vector::{each_ahead, prefetch, vectorised};
 
 /// The longest string that lies wholly inside its 16-byte view.
 pub(crate) const INLINE_BYTES: u32 = 12;
@@ -247,17 +247,25 @@ fn compact_views(array: BinaryViewArray) -> BinaryViewArray {
         open.extend_from_slice(array.value(row));
         moved.as_u128()
     };
-    let views = array.views().iter().enumerate().map(|(row, &view)| match view as u32 {
+    let warm = |view: u128| {
+        let ByteView { buffer_index, offset, .. } = view.into();
+        if let Some(buffer) = array.data_buffers().get(buffer_index as usize) {
+            prefetch(buffer.as_ptr().wrapping_add(offset as usize));
+        }
+    };
+    let mut moved = |row: usize, view: u128| match view as u32 {
         ..=INLINE_BYTES => view,
         _ if array.is_null(row) => 0,
         SHARED_FROM_BYTES.. => *copied.entry(view).or_insert_with(|| copy(row, view)),
         _ => copy(row, view),
-    });
-    let views = views.collect();
+    };
+    let mut views = Vec::with_capacity(array.len());
+
+    each_ahead(array.views(), held, warm, |row, view| views.push(moved(row, view)));
     open.shrink_to_fit();
     full.extend((!open.is_empty()).then(|| Buffer::from_vec(open)));
     // SAFETY: each view is inline, or points at the copy of its own bytes.
-    unsafe { BinaryViewArray::new_unchecked(views, full.into(), array.nulls().cloned()) }
+    unsafe { BinaryViewArray::new_unchecked(views.into(), full.into(), array.nulls().cloned()) }
 }
 
 #[cfg(test)]

@@ -67,7 +67,7 @@ pub fn run(task: &Task, attempt: Attempt) -> Result<Output> {
         }
     }
     if let Shuffle::Combine(aggregation) = &task.shuffle {
-        chain.push(Box::new(Combiner::new(aggregation, context)?));
+        chain.push(Box::new(Combiner::new(aggregation, task.input.rows as usize, context)?));
     }
 
     let mut output = OutputBuffer::new(task, context)?;

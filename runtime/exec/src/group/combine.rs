@@ -38,10 +38,14 @@ impl Judge {
     fn weigh(&mut self, rows: usize, groups: usize) -> bool {
         let useless = groups as f64 > self.useless * rows as f64;
         if useless {
-            self.aside = rows.saturating_mul(self.pause);
-            self.pause = (2 * self.pause).min(256);
+            self.step_aside(rows);
         }
         useless
+    }
+
+    fn step_aside(&mut self, rows_tried: usize) {
+        self.aside = rows_tried.saturating_mul(self.pause);
+        self.pause = (2 * self.pause).min(256);
     }
 }
 
@@ -49,14 +53,31 @@ impl Judge {
 pub(crate) struct Combiner {
     groups: Groups,
     rows: usize,
+    /// About how many rows the task reads.
+    expected_rows: usize,
     judge: Judge,
     context: Context,
 }
 
 impl Combiner {
-    pub fn new(aggregation: &Aggregation, context: &Context) -> Result<Self> {
+    pub fn new(aggregation: &Aggregation, expected_rows: usize, context: &Context) -> Result<Self> {
         let groups = Groups::new(aggregation, context.share)?;
-        Ok(Self { groups, rows: 0, judge: Judge::new(Judge::IN_MEMORY), context: context.clone() })
+        Ok(Self { groups, rows: 0, expected_rows, judge: Judge::new(Judge::IN_MEMORY), context: context.clone() })
+    }
+
+    /// Hashing a row into a table far larger than the cache costs more than partitioning it, so that
+    /// a reducer's small table takes it. That holds for keys of numbers, which are cheap to move, while
+    /// a group has only a few rows and all of them fit in memory.
+    fn is_partitioning_quicker(&self) -> bool {
+        const MIN_GROUPS: f64 = 600_000.0;
+        const MAX_ROWS_PER_GROUP: f64 = 10.0;
+        const BYTES_PER_ROW: usize = 256;
+        // Of n rows drawn from many more groups, about n² / (2 × groups) repeat a key.
+        let groups = (self.rows as f64).powi(2) / (2 * (self.rows - self.groups.len()) + 1) as f64;
+        self.groups.keys.hashes_numbers()
+            && self.rows < 2 * Judge::TRIAL_ROWS
+            && groups > MIN_GROUPS.max(self.expected_rows as f64 / MAX_ROWS_PER_GROUP)
+            && (1..self.context.share / BYTES_PER_ROW).contains(&self.expected_rows)
     }
 }
 
@@ -69,7 +90,12 @@ impl Operator for Combiner {
         self.groups.add(&batch)?;
         self.rows += batch.rows;
         let is_full = self.groups.is_full();
-        let steps_aside = (is_full || self.rows >= Judge::TRIAL_ROWS) && self.judge.weigh(self.rows, self.groups.len());
+        let is_tried = is_full || self.rows >= Judge::TRIAL_ROWS;
+        let mut steps_aside = is_tried && self.judge.weigh(self.rows, self.groups.len());
+        if is_tried && !steps_aside && self.is_partitioning_quicker() {
+            self.judge.step_aside(self.rows);
+            steps_aside = true;
+        }
         if is_full || steps_aside {
             self.finish(emit)?;
         }

@@ -1,7 +1,8 @@
-//! The reducer: merges a unit's partial groups in memory, or through sorted runs on disk when
-//! they do not fit.
+//! The reducer: merges a unit's partial groups in memory. If they do not fit, it takes a share of the
+//! keys in each of a few passes, or else goes through sorted runs on disk.
 
 use arrow::array::UInt32Array;
+use arrow::buffer::BooleanBuffer;
 use mapfold_job::{Aggregation, Portion, StageId, Work};
 
 use super::Groups;
@@ -26,25 +27,41 @@ pub(crate) fn reduce(
             groups.add_empty(&key.iter().map(|value| value.0.to_array()).collect::<Result<Vec<_>, _>>()?)?;
         }
     }
-    let mut reducer = Reducer { groups, order, context, emit, results: 0 };
-    let mut are_mostly_whole = false;
+    let mut reducer = Reducer { groups, order, context, emit, results: 0, capacity: usize::MAX };
+    let mut groups_per_row = 1.0;
     for unit in &work.units {
         let rows = read(outputs, unit.clone(), Portion::ALL);
-        let (count, mut input) = (rows.rows(), rows.batches(context));
-        // They are joined, and then parted, so there are up to three copies.
-        let first =
-            are_mostly_whole.then(|| take_within(&mut input, context.share / 4)).transpose()?.unwrap_or_default();
-        match count > 0 && first.iter().map(|batch| batch.rows).sum::<usize>() == count {
-            true => reducer.sift(Batch::concat(&{ first })?)?,
-            false => reducer.merge(first.into_iter().map(Ok).chain(input))?,
+        let (count, few) = (rows.rows(), context.batch_rows / 16);
+        let passes = (groups_per_row * count as f64 / (USUAL_LOAD * reducer.capacity as f64)).ceil() as u64;
+        if (2..=MAX_PASSES).contains(&passes) {
+            for pass in 0..passes {
+                let all = read(outputs, unit.clone(), Portion::ALL).joined_past(few * passes as usize, context);
+                reducer.merge(all.map(|batch| order.share(batch?, pass, passes)))?;
+            }
+        } else if groups_per_row > MOSTLY_WHOLE && count > MIN_SIFTED_BATCHES * context.batch_rows {
+            let mut input = rows.joined_past(context.batch_rows * 3 / 4, context);
+            // They are parted, and some joined again, so there are up to three copies.
+            let first = take_within(&mut input, context.share / 4)?;
+            match first.iter().map(|batch| batch.rows).sum::<usize>() == count {
+                true => reducer.sift(first)?,
+                false => reducer.merge(first.into_iter().map(Ok).chain(input))?,
+            }
+        } else {
+            reducer.merge(rows.joined_past(few, context))?;
         }
-        are_mostly_whole = std::mem::take(&mut reducer.results) as f64 > MOSTLY_WHOLE * count as f64;
+        groups_per_row = std::mem::take(&mut reducer.results) as f64 / count.max(1) as f64;
     }
     Ok(())
 }
 
 /// The share of a unit's partial groups that must have been whole, for the next to be sifted.
 const MOSTLY_WHOLE: f64 = 0.9;
+/// A smaller unit's table stays in the cache.
+const MIN_SIFTED_BATCHES: usize = 2;
+/// Reading a unit this often costs less than sorting it, writing it and reading it back.
+const MAX_PASSES: u64 = 4;
+/// Leaves a pass room for more than its share.
+const USUAL_LOAD: f64 = 0.9;
 
 fn take_within(input: &mut impl Iterator<Item = Result<Batch>>, bytes: usize) -> Result<Vec<Batch>> {
     let mut failure = Ok(());
@@ -59,6 +76,8 @@ struct Reducer<'a, 'e> {
     context: &'a Context,
     emit: Emit<'e>,
     results: usize,
+    /// The fewest groups at which the table has been full.
+    capacity: usize,
 }
 
 impl Reducer<'_, '_> {
@@ -71,43 +90,51 @@ impl Reducer<'_, '_> {
     }
 
     /// Takes a whole unit, and merges only those partial groups that may have a fellow.
-    fn sift(&mut self, unit: Batch) -> Result<()> {
-        let mut hashes = Vec::with_capacity(unit.rows);
-        for batch in unit.slices(self.context.batch_rows) {
-            hashes.extend(hash_rows(&batch.columns[..self.order.keys], batch.rows)?);
+    fn sift(&mut self, unit: Vec<Batch>) -> Result<()> {
+        let mut hashes = Vec::with_capacity(unit.iter().map(|batch| batch.rows).sum());
+        for batch in &unit {
+            hashes.extend(self.order.hashes(batch)?);
         }
         let (whole, mut others, mut start) = (loners(&hashes), Vec::new(), 0);
-        for batch in unit.slices(self.context.batch_rows) {
+        if whole.count_set_bits() < whole.len() / 2 {
+            return self.merge(unit.into_iter().map(Ok));
+        }
+        for batch in unit {
             let whole = whole.slice(start, batch.rows);
             start += batch.rows;
             others.push(batch.clone().filter(&!&whole)?);
             if let Some(batch) = Some(batch.filter(&whole)?).filter(|batch| batch.rows > 0) {
                 self.results += batch.rows;
+                self.context.counters().rows_read.add(batch.rows);
                 self.context.emit_slices(&self.groups.results_of_whole(&batch)?, self.emit)?;
             }
         }
-        drop(unit);
         self.merge(Batch::concat(&{ others })?.slices(self.context.batch_rows).map(Ok))
     }
 
     fn merge(&mut self, input: impl Iterator<Item = Result<Batch>>) -> Result<()> {
+        let input = input.filter(|batch| !matches!(batch, Ok(Batch { rows: 0, .. })));
         let (mut input, mut spilled, context) = (input.peekable(), None, self.context);
-        while let Some(batch) = input.next() {
-            self.groups.merge(&batch?)?;
+        while let Some(batch) = input.next().transpose()? {
+            context.counters().rows_read.add(batch.rows);
+            self.groups.merge(&batch)?;
             let is_last = input.peek().is_none();
             if if is_last { spilled.is_none() } else { !self.groups.is_full() } {
                 continue;
             }
             let (writer, runs) = match &mut spilled {
                 Some(spilled) => spilled,
-                None => spilled.insert((RunWriter::new(context)?, Vec::new())),
+                None => {
+                    self.capacity = self.capacity.min(self.groups.len());
+                    spilled.insert((RunWriter::new(context)?, Vec::new()))
+                }
             };
             writer.write(&self.order.sort(&self.groups.drain_states()?)?)?;
             runs.push(writer.end_run());
             context.counters().spills.add(1);
         }
         if let Some((_, runs)) = spilled {
-            merge(runs, &mut self.order.clone(), context, &mut |_, pieces, closed| {
+            merge(runs, &mut { self.order }, context, &mut |_, pieces, closed| {
                 for piece in pieces {
                     piece.slices(context.batch_rows).try_for_each(|batch| self.groups.merge(&batch))?;
                 }
@@ -119,14 +146,25 @@ impl Reducer<'_, '_> {
 }
 
 /// The order of a reducer's spills: by the hash of their keys.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 struct ByHash {
     keys: usize,
 }
 
 impl ByHash {
-    fn sort(&self, batch: &Batch) -> Result<Batch> {
-        batch.take(&by_rising_hash(&hash_rows(&batch.columns[..self.keys], batch.rows)?))
+    fn hashes(self, batch: &Batch) -> Result<Vec<u64>> {
+        hash_rows(&batch.columns[..self.keys], batch.rows)
+    }
+
+    fn sort(self, batch: &Batch) -> Result<Batch> {
+        batch.take(&by_rising_hash(&self.hashes(batch)?))
+    }
+
+    /// The rows that belong to one pass. A partition's rows share their high bits, so the low ones decide.
+    fn share(self, batch: Batch, pass: u64, passes: u64) -> Result<Batch> {
+        let hashes = self.hashes(&batch)?;
+        let is_own = |row: usize| (u64::from(hashes[row] as u32) * passes) >> 32 == pass;
+        batch.filter(&BooleanBuffer::collect_bool(hashes.len(), is_own))
     }
 }
 

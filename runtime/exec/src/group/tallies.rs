@@ -7,7 +7,7 @@
 //! As partial groups they are these columns, each in the narrowest type that holds it:
 //! the rows (NULL means one), each argument's skipped rows (NULL means none), and each cell.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array, NullArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
@@ -144,9 +144,7 @@ impl Tallies {
             let passing = filter.map(|index| is_true(&batch.columns[index]).map(NullBuffer::new)).transpose()?;
             let counted = NullBuffer::union(values.as_ref().and_then(Array::logical_nulls).as_ref(), passing.as_ref());
             let skipped = counted.filter(|counted| counted.null_count() > 0).map(|counted| !counted.inner());
-            let ones = |rows: &BooleanBuffer| {
-                Arc::new(Int64Array::new(vec![1; rows.len()].into(), Some(rows.clone().into()))) as _
-            };
+
             columns.push(skipped.as_ref().map_or_else(|| nothing.clone(), ones));
             inputs.push((values, skipped));
         }
@@ -289,7 +287,10 @@ impl Kind {
             skipped: Option<&BooleanBuffer>,
             neutral: T,
         ) -> ScalarBuffer<T> {
-            let Some(skipped) = skipped else { return values };
+            // A Parquet file's NULLs come with zeros under them.
+            let Some(skipped) = skipped.filter(|rows| rows.set_indices().any(|row| values[row] != neutral)) else {
+                return values;
+            };
             let mut values = values.to_vec();
             skipped.set_indices().for_each(|row| values[row] = neutral);
             values.into()
@@ -324,6 +325,13 @@ fn counts(column: &ArrayRef, usual: i64) -> Option<ScalarBuffer<i64>> {
         0 => column.values().clone(),
         _ => column.iter().map(|count| count.unwrap_or(usual)).collect(),
     })
+}
+
+/// One in these rows, and NULL in the others.
+fn ones(rows: &BooleanBuffer) -> ArrayRef {
+    static USUAL: LazyLock<ScalarBuffer<i64>> = LazyLock::new(|| vec![1; 8192].into());
+    let ones = if rows.len() <= USUAL.len() { USUAL.slice(0, rows.len()) } else { vec![1; rows.len()].into() };
+    Arc::new(Int64Array::new(ones, Some(rows.clone().into())))
 }
 
 fn narrow(values: ScalarBuffer<i64>) -> ArrayRef {

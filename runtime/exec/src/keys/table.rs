@@ -78,6 +78,11 @@ impl KeyTable {
         }
     }
 
+    /// Whether its keys have a fixed width, and too wide a range for an array.
+    pub fn hashes_numbers(&self) -> bool {
+        matches!(self.index, Index::Hashed(_)) && self.codecs.iter().all(|codec| codec.strings().is_none())
+    }
+
     pub fn len(&self) -> usize {
         self.sole_strings().map_or(self.keys[0].len(), Strings::len)
     }

@@ -112,9 +112,16 @@ impl Rows {
     }
 
     /// The same rows in batches that are neither tiny nor larger than usual, counted as read.
-    pub(crate) fn batches(mut self, context: &Context) -> impl Iterator<Item = Result<Batch>> + use<> {
+    pub(crate) fn batches(self, context: &Context) -> impl Iterator<Item = Result<Batch>> + use<> {
+        let counters = context.attempt.counters.clone();
+        let batches = self.joined_past(context.batch_rows / 16, context);
+        batches.inspect(move |batch| batch.iter().for_each(|batch| counters.rows_read.add(batch.rows)))
+    }
+
+    /// Batches no larger than usual, for which pieces are joined until they have more than `few` rows.
+    pub(crate) fn joined_past(mut self, few: usize, context: &Context) -> impl Iterator<Item = Result<Batch>> + use<> {
         let context = context.clone();
-        std::iter::from_fn(move || self.next_batch(&context).transpose())
+        std::iter::from_fn(move || self.next_batch(few, &context).transpose())
     }
 
     fn next_fetched(
@@ -137,10 +144,10 @@ impl Rows {
         Ok(batch.slice(skipped, taken))
     }
 
-    fn next_batch(&mut self, context: &Context) -> Result<Option<Batch>> {
+    fn next_batch(&mut self, few: usize, context: &Context) -> Result<Option<Batch>> {
         context.check_cancelled()?;
         let (mut some, mut rows, mut bytes) = (Vec::new(), 0, 0);
-        while rows <= context.batch_rows / 16
+        while rows <= few
             && bytes <= context.batch_bytes() / 2
             && let Some(mut batch) = self.next().transpose()?
         {
@@ -152,7 +159,6 @@ impl Rows {
             (rows, bytes) = (rows + batch.rows, bytes + batch.bytes());
             some.push(batch);
         }
-        context.counters().rows_read.add(rows);
         if some.len() > 1 { Batch::concat(&some).map(Some) } else { Ok(some.pop()) }
     }
 }

@@ -9,6 +9,7 @@ use mapfold_job::{Column, SortKey};
 use crate::batch::{as_views, flat};
 use crate::context::{Context, Emit, Operator};
 use crate::keys::{KeyTable, MAX_KEYS, is_ordered, ordered};
+use crate::vector::{each_ahead, prefetch};
 use crate::{Batch, Result};
 
 pub(crate) struct Best {
@@ -114,7 +115,9 @@ impl Operator for Best {
         let ranks = self.ranks(&flat(&batch.columns[self.by.column.index])?);
         let (heaps, ids, wanted) = (&mut self.heaps, &self.ids, self.wanted);
         heaps.resize(self.groups.len() * wanted, i64::MAX);
-        let hopeful = BooleanBuffer::collect_bool(batch.rows, |row| ranks[row] <= heaps[ids[row] as usize * wanted]);
+        let (mut to_beat, top) = (vec![0; batch.rows], |id: u32| &heaps[id as usize * wanted]);
+        each_ahead(ids, 8 * heaps.len(), |id| prefetch(top(id)), |row, id| to_beat[row] = *top(id));
+        let hopeful = BooleanBuffer::collect_bool(batch.rows, |row| ranks[row] <= to_beat[row]);
         let standing: Vec<_> = hopeful.set_indices().map(|row| (ids[row], ranks[row])).collect();
         for &(id, rank) in &standing {
             let heap = &mut heaps[id as usize * wanted..][..wanted];
