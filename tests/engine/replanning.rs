@@ -110,3 +110,15 @@ fn the_top_rows_of_each_group_are_found_without_sorting_all() {
     let report = Bench::new(PLENTY, None).analyze(sql);
     assert_eq!(figures(&report, " rows out"), [40, 20], "{report}");
 }
+
+#[test]
+fn a_row_group_is_cut_so_that_two_tasks_are_even() {
+    let mut bench = Bench::new(PLENTY, None);
+    let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..2_250_000));
+    let properties =
+        WriterProperties::builder().set_max_row_group_row_count(Some(250_000)).set_dictionary_enabled(false);
+    let file = bench.parquet("nine-groups", &RecordBatch::try_from_iter([("i", numbers)]).unwrap(), properties.build());
+    assert_eq!(bench.lines(&format!("SELECT count(*), sum(i) FROM '{}'", file.display())), ["2250000 2531248875000"]);
+    let rows = bench.lines("SELECT (rows_in + 500) // 1000 FROM system.tasks WHERE job = 1 AND rows_in > 2");
+    assert_eq!(rows, ["1125"; 2]);
+}

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use mapfold_server::Outcome;
+use mapfold_server::{Outcome, Scatter};
 
 use crate::harness::{Bench, PLENTY, figures};
 
@@ -144,4 +144,16 @@ fn groups_that_are_nearly_all_of_one_row_are_still_merged() {
     );
     let named = (0..600_000).filter(|i| (*i < 300_000 || i % 25 != 0) && i % 7 != 0).count();
     assert_eq!(Bench::new(PLENTY, None).lines(&sql), [format!("588000 600000 2 179999700000 179999700000 {named}")]);
+}
+
+#[test]
+fn a_reducer_whose_table_was_too_small_takes_the_next_units_in_passes() {
+    const PARTITIONS: usize = 16;
+    let mut bench = Bench::new(4 << 20, Some(Scatter { tasks: 1, partitions: PARTITIONS, batch_rows: 1024 }));
+    let groups = "SELECT count(*) AS n, sum(i) AS total FROM range(960000) t(i) GROUP BY i % 480000";
+    let sql = format!("SELECT count(*), min(n), max(n), sum(total) FROM ({groups})");
+    assert_eq!(bench.lines(&sql), ["480000 2 2 460799520000"]);
+    let report = bench.analyze(&sql);
+    assert!((1..PARTITIONS as u64).contains(&figures(&report, " spills")[1]), "{report}");
+    assert_eq!(figures(&report, " rows in")[1], figures(&report, " rows out")[0], "{report}");
 }

@@ -273,6 +273,20 @@ impl Split {
         self.bytes
     }
 
+    /// Cuts a Parquet split after so many of its rows, and returns the rest.
+    pub fn split_off(&mut self, rows: u64) -> Option<Self> {
+        let Part::RowGroup { index, rows: own } = &mut self.part else { return None };
+        if !(1..self.rows).contains(&rows) {
+            return None;
+        }
+        let (middle, bytes) =
+            (own.start + rows, (u128::from(self.bytes) * u128::from(rows) / u128::from(self.rows)) as u64);
+        let part = Part::RowGroup { index: *index, rows: middle..std::mem::replace(&mut own.end, middle) };
+        let rest = Self { part, bytes: self.bytes - bytes, rows: self.rows - rows, ..self.clone() };
+        (self.bytes, self.rows) = (bytes, rows);
+        Some(rest)
+    }
+
     /// Exact for Parquet, an estimate otherwise.
     pub fn rows(&self) -> u64 {
         self.rows

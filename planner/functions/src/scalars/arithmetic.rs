@@ -75,7 +75,7 @@ fn run(operation: Operation, call: &Call) -> Result<ArrayRef> {
                 Operation::Add => checked::<$t>(call, "addition", |a, b| a.overflowing_add(b)),
                 Operation::Subtract => checked::<$t>(call, "subtraction", |a, b| a.overflowing_sub(b)),
                 Operation::Multiply => checked::<$t>(call, "multiplication", |a, b| a.overflowing_mul(b)),
-                _ => by_constant::<$t>(operation, call).unwrap_or_else(|| whole_division::<$t>(operation, call)),
+                _ => by_constant::<$t>(operation, call).map_or_else(|| whole_division::<$t>(operation, call), Ok),
             }
         };
     }
@@ -127,21 +127,26 @@ fn decimals(operation: Operation, call: &Call) -> Result<ArrayRef> {
     }
 }
 
-/// Integers over a constant above zero, which a multiplication does in a third of a division's time.
-fn by_constant<T: ArrowPrimitiveType>(operation: Operation, call: &Call) -> Option<Result<ArrayRef>> {
+/// Integers over a constant above zero, which a multiplication does sooner than a division.
+fn by_constant<T: ArrowPrimitiveType>(operation: Operation, call: &Call) -> Option<ArrayRef> {
     let divisor = call.args[1].constant.then(|| call.args[1].array.as_primitive::<T>().value(0))?;
     let divisor =
         StrengthReducedU64::new(divisor.to_usize().filter(|&divisor| divisor > 0 && usize::BITS == 64)? as u64);
-    let divide = |value: T::Native, wanted: fn((u64, u64)) -> u64| {
-        let is_negative = value.is_lt(T::Native::ZERO);
-        let signed = |size: u64| select_unpredictable(is_negative, size.wrapping_neg(), size);
-        let size = wanted(StrengthReducedU64::div_rem(signed(value.as_usize() as u64), divisor));
-        T::Native::usize_as(signed(size) as usize)
-    };
-    let values = call.args[0].array.as_primitive::<T>();
-    (!call.args[0].constant).then(|| match operation {
-        Operation::Modulo => Ok(Arc::new(values.unary::<_, T>(|value| divide(value, |(_, remainder)| remainder))) as _),
-        _ => Ok(Arc::new(values.unary::<_, T>(|value| divide(value, |(quotient, _)| quotient))) as _),
+    let values = Some(&call.args[0]).filter(|values| !values.constant)?.array.as_primitive::<T>();
+    Some(match operation {
+        Operation::Modulo => by_size(values, move |size| size % divisor),
+        _ => by_size(values, move |size| size / divisor),
+    })
+}
+
+/// Changes the size of each integer, and keeps its sign.
+fn by_size<T: ArrowPrimitiveType>(values: &PrimitiveArray<T>, change: impl Fn(u64) -> u64) -> ArrayRef {
+    let signed =
+        |value: T::Native, size: u64| select_unpredictable(value.is_lt(T::Native::ZERO), size.wrapping_neg(), size);
+    let (bits, native) = (|value: T::Native| value.as_usize() as u64, |bits: u64| T::Native::usize_as(bits as usize));
+    Arc::new(match values.values().iter().fold(0, |all, &value| all | bits(value)) >> 63 {
+        0 => values.unary::<_, T>(|value| native(change(bits(value)))),
+        _ => values.unary::<_, T>(|value| native(signed(value, change(signed(value, bits(value)))))),
     })
 }
 

@@ -1,5 +1,6 @@
 //! Divides a stage that is ready into tasks.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use arrow::array::UInt32Array;
@@ -77,6 +78,7 @@ impl Schedule {
         };
         let works = match &pipeline.source {
             Source::Scan(scan) => {
+                let scan = &self.evened(scan);
                 let task = |(run, near): (Range<usize>, Vec<u32>)| {
                     let own = Pipeline {
                         source: Source::Scan(scan.of(&scan.splits[run.clone()])),
@@ -123,9 +125,33 @@ impl Schedule {
         Extent { rows, bytes: rows.saturating_mul(row_bytes), near: Vec::new() }
     }
 
+    /// A stage of one wave lasts as long as its largest task, so a row group is cut where a task should end.
+    fn evened<'a>(&self, scan: &'a Scan) -> Cow<'a, Scan> {
+        /// Each piece decodes the dictionaries again, which fewer rows would not repay.
+        const MIN_ROWS: u64 = 100_000;
+        let (all, mut scan) = (extent(&scan.splits), Cow::Borrowed(scan));
+        let tasks = self.sizing.tasks(all.rows, all.bytes);
+        let (mut index, mut before) = (0, 0);
+        for task in (1..tasks).filter(|_| tasks <= self.sizing.slots) {
+            let end = ((all.bytes + all.rows) as f64 * task as f64 / tasks as f64) as u64;
+            while let Some(whole) = scan.splits.get(index).map(weight).filter(|whole| before + whole <= end) {
+                (index, before) = (index + 1, before + whole);
+            }
+            let Some(split) = scan.splits.get(index) else { break };
+            let rows = (split.rows() as f64 * (end - before) as f64 / weight(split) as f64) as u64;
+            if rows.min(split.rows().saturating_sub(rows)) >= MIN_ROWS.max(all.rows / tasks as u64 / 100) {
+                let Scan { splits, near, .. } = scan.to_mut();
+                let Some(rest) = splits[index].split_off(rows) else { continue };
+                splits.insert(index + 1, rest);
+                near.get(index).cloned().into_iter().for_each(|same| near.insert(index, same));
+            }
+        }
+        scan
+    }
+
     /// Each task's splits, which follow one another, and the workers that have them all.
     fn runs_of_splits(&self, scan: &Scan) -> Vec<(Range<usize>, Vec<u32>)> {
-        let weights: Vec<u64> = scan.splits.iter().map(|split| split.bytes() + split.rows()).collect();
+        let weights: Vec<u64> = scan.splits.iter().map(weight).collect();
         let all = extent(&scan.splits);
         let mut runs = Vec::new();
         for even in even_runs(&weights, self.sizing.tasks(all.rows, all.bytes)) {
@@ -183,6 +209,10 @@ impl Schedule {
         let runs = even_runs(&weights, count as usize).into_iter();
         skewed.into_iter().chain(runs.map(|run| Work { units: units[run].into(), portion: Portion::ALL })).collect()
     }
+}
+
+fn weight(split: &Split) -> u64 {
+    split.bytes() + split.rows()
 }
 
 fn extent(splits: &[Split]) -> Extent {

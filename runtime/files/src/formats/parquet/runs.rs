@@ -2,8 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use arrow::array::BooleanBufferBuilder;
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::ArrowNativeType;
 use bytes::{Buf, Bytes};
 use parquet::errors::Result;
@@ -26,25 +25,42 @@ pub(super) fn varint(data: &[u8], at: &mut usize) -> Option<u64> {
 
 /// Decodes one-bit definition levels: `None` if cut short, `Some(None)` if nothing is NULL.
 pub(super) fn validity(data: &[u8], rows: usize) -> Option<Option<NullBuffer>> {
-    let mut bits = BooleanBufferBuilder::new(0);
-    let mut at = 0;
-    while bits.len() < rows {
+    /// So many bits, at any place within a byte, fit in one word.
+    const STEP: usize = 56;
+    let (mut bytes, mut done, mut at) = (Vec::new(), 0, 0);
+    // The bits of the byte that `done` is in.
+    let mut open = 0;
+    while done < rows {
         let header = varint(data, &mut at)? as usize;
-        let (length, left) = (header >> 1, rows - bits.len());
-        if header & 1 == 1 {
-            let count = left.min(length * 8);
-            bits.append_packed_range(0..count, data.get(at..at + count.div_ceil(8))?);
-            at += length;
-            continue;
-        }
-        let valid = *data.get(at)? != 0;
-        at += 1;
-        if valid && length >= rows && bits.is_empty() {
+        let (length, is_packed) = (header >> 1, header & 1 == 1);
+        let count = (rows - done).min(if is_packed { length * 8 } else { length });
+        let stored = data.get(at..).filter(|rest| rest.len() >= if is_packed { count.div_ceil(8) } else { 1 })?;
+        at += if is_packed { length } else { 1 };
+        let repeated = if is_packed || stored[0] == 0 { 0 } else { u64::MAX };
+        if repeated != 0 && count == rows {
             return Some(None);
         }
-        bits.append_n(left.min(length), valid);
+        if bytes.len() < (done + count) / 8 + 8 {
+            bytes.resize(rows.min(2 * (done + count).max(1 << 16)) / 8 + 8, 0);
+        }
+        for first in (0..count).step_by(STEP) {
+            let (word, bits) = (if is_packed { word(&stored[first / 8..]) } else { repeated }, STEP.min(count - first));
+            let word = open | (word & ((1 << bits) - 1)) << (done % 8);
+            bytes[done / 8..][..8].copy_from_slice(&word.to_le_bytes());
+            open = word >> ((done % 8 + bits) / 8 * 8);
+            done += bits;
+        }
     }
-    Some(Some(NullBuffer::new(bits.finish())))
+    Some(Some(NullBuffer::new(BooleanBuffer::new(bytes.into(), 0, rows))))
+}
+
+/// The first eight bytes, or as many as there are.
+#[inline]
+fn word(bytes: &[u8]) -> u64 {
+    match bytes.first_chunk() {
+        Some(word) => u64::from_le_bytes(*word),
+        None => bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+    }
 }
 
 enum Run {
@@ -164,11 +180,7 @@ fn unpack_each(data: &[u8], mut bit: usize, width: usize, out: &mut [MaybeUninit
     let mask = (1u64 << width) - 1;
     let mut highest = 0;
     for slot in out {
-        let rest = &data[bit / 8..];
-        let word = match rest.first_chunk() {
-            Some(word) => u64::from_le_bytes(*word),
-            None => rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
-        };
+        let word = word(&data[bit / 8..]);
         highest = highest.max(*slot.write((word >> (bit % 8) & mask) as u32));
         bit += width;
     }
@@ -258,6 +270,24 @@ mod avx2 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn levels_of_both_kinds_of_run_follow_at_any_bit() {
+        let packed: Vec<u8> = (0..20u8).map(|n| n.wrapping_mul(77) ^ 0x5a).collect();
+        let (mut data, mut expected) = (Vec::new(), Vec::new());
+        for length in 0..=20 {
+            data.extend([(3 * length) << 1, length % 3 % 2, length << 1 | 1]);
+            data.extend(&packed[..length.into()]);
+            expected.extend(vec![length % 3 == 1; usize::from(3 * length)]);
+            expected.extend((0..8 * usize::from(length)).map(|bit| packed[bit / 8] >> (bit % 8) & 1 == 1));
+        }
+        for rows in 4..=expected.len() {
+            assert_eq!(validity(&data, rows), Some(Some(expected[..rows].into())), "{rows} rows");
+        }
+        assert_eq!(validity(&data, 3), Some(None));
+        assert_eq!(validity(&data, expected.len() + 1), None);
+        assert_eq!(validity(&data[..data.len() - 1], expected.len()), None);
+    }
 
     #[test]
     fn unpacks_every_width_from_every_position() {
