@@ -122,3 +122,21 @@ fn a_row_group_is_cut_so_that_two_tasks_are_even() {
     let rows = bench.lines("SELECT (rows_in + 500) // 1000 FROM system.tasks WHERE job = 1 AND rows_in > 2");
     assert_eq!(rows, ["1125"; 2]);
 }
+
+#[test]
+fn a_column_that_only_a_filter_reads_is_not_shuffled() {
+    let mut bench = Bench::new(PLENTY, None);
+    bench
+        .session
+        .execute("CREATE TABLE t AS SELECT i, i % 9 AS k, repeat('x', 500) || i AS note FROM range(2000) r(i)")
+        .unwrap();
+    for sql in [
+        "SELECT count(i) FROM range(9) r(n) LEFT JOIN t ON n = k AND note LIKE '%x%'",
+        "SELECT i FROM t WHERE note LIKE '%x%' AND i NOT IN (SELECT k FROM t WHERE note LIKE '%1')",
+        "SELECT i FROM t WHERE note LIKE '%x%' ORDER BY k",
+        "SELECT rank() OVER (PARTITION BY k ORDER BY i) FROM t WHERE note LIKE '%x%'",
+    ] {
+        bench.lines(sql);
+        assert_eq!(bench.lines("SELECT max(bytes_out) < 100000 FROM system.tasks"), ["true"], "{sql}");
+    }
+}

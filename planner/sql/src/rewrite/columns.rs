@@ -51,7 +51,7 @@ fn prune(plan: LogicalPlan, mut needed: Names) -> Result<LogicalPlan> {
         }
         LogicalPlan::Sort(mut sort) => {
             let needed = reading(needed, sort.expr.iter().map(|key| &key.expr));
-            sort.input = Arc::new(prune(owned(sort.input), needed)?);
+            sort.input = Arc::new(narrowed(owned(sort.input), needed)?);
             LogicalPlan::Sort(sort)
         }
         LogicalPlan::Limit(mut limit) => {
@@ -67,7 +67,8 @@ fn prune(plan: LogicalPlan, mut needed: Names) -> Result<LogicalPlan> {
         LogicalPlan::Window(window) => {
             let calls = used(nodes::window_calls(&window));
             let needed = reading(needed, calls.iter().map(|call| &call.0));
-            nodes::window(prune(owned(window.input), needed)?, calls)?
+            let input = if calls.is_empty() { prune } else { narrowed };
+            nodes::window(input(owned(window.input), needed)?, calls)?
         }
         LogicalPlan::Join(join) => {
             if join.join_type == JoinType::LeftMark
@@ -78,7 +79,9 @@ fn prune(plan: LogicalPlan, mut needed: Names) -> Result<LogicalPlan> {
             let needed = reading(needed, join.on.iter().flat_map(|(a, b)| [a, b]).chain(&join.filter));
             let side = |side: &LogicalPlan| {
                 let own = fields(side).iter().map(|field| field.name()).filter(|name| needed.contains(*name));
-                prune(unsorted(side.clone())?, own.cloned().collect())
+                // A tree of inner joins is narrowed as it is put in order.
+                let side_of = if join.join_type == JoinType::Inner { prune } else { narrowed };
+                side_of(unsorted(side.clone())?, own.cloned().collect())
             };
             nodes::rejoin(&join, side(&join.left)?, side(&join.right)?, conjuncts(join.filter.clone()))?
         }
@@ -88,13 +91,23 @@ fn prune(plan: LogicalPlan, mut needed: Names) -> Result<LogicalPlan> {
         }
         LogicalPlan::Unnest(unnest) => {
             needed.extend(unnest.exec_columns.iter().map(|list| list.name.clone()));
-            nodes::unnest(prune(owned(unnest.input), needed)?, unnest.exec_columns)?
+            nodes::unnest(narrowed(owned(unnest.input), needed)?, unnest.exec_columns)?
         }
         other => nodes::map_inputs(other, |input| {
             let all = fields(&input).to_vec();
             exactly(input, &all)
         })?,
     })
+}
+
+/// For rows that are about to be shuffled or repeated: also drops what only a filter or a join has read.
+fn narrowed(plan: LogicalPlan, needed: Names) -> Result<LogicalPlan> {
+    let plan = prune(plan, needed.clone())?;
+    let kept: Vec<_> = fields(&plan).iter().filter(|field| needed.contains(field.name())).map(nodes::kept).collect();
+    match plan {
+        LogicalPlan::Filter(_) | LogicalPlan::Join(_) if kept.len() < fields(&plan).len() => nodes::project(plan, kept),
+        _ => Ok(plan),
+    }
 }
 
 /// Drops an ordering that a join or an aggregation would lose anyway.
