@@ -79,7 +79,9 @@ class Answer:
 
     def sorted(self, table: pa.Table) -> pa.Table:
         exact = [field.name for field in table.schema if field.type != pa.float64()]
-        floats = [f"{field.name}::FLOAT" for field in table.schema if field.type == pa.float64()]
+        doubles = [field.name for field in table.schema if field.type == pa.float64()]
+        # Coarsely first, as the last digits differ among engines; those then only part the rows that tie.
+        floats = [f"{name}::FLOAT" for name in doubles] + doubles
         self.connection.register("result", table)
         ordered = self.connection.sql(f"FROM result ORDER BY {', '.join(exact + floats)}").to_arrow_table()
         self.connection.unregister("result")
