@@ -7,6 +7,7 @@ mod copy;
 mod failure;
 mod interrupt;
 mod jobs;
+mod memory;
 mod print;
 mod progress;
 mod repl;
@@ -30,11 +31,11 @@ use failure::{Failure, Result};
 use interrupt::Interrupts;
 use shell::Shell;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     let mut arguments = Arguments::parse();
+    if !matches!(arguments.command, Some(Command::Keep(_))) {
+        memory::release_when_idle();
+    }
     let outcome = match arguments.command.take() {
         Some(_) if arguments.sql.is_some() || arguments.file.is_some() => misuse("-c and -f do not go with a command"),
         Some(Command::Keep(keep)) => return keep.run(),

@@ -83,3 +83,18 @@ fn a_disk_that_takes_no_more_is_named() {
     }
     assert_eq!(sandbox.get("out.csv"), "old\n");
 }
+
+#[test]
+fn an_idle_process_gives_back_what_its_query_took() {
+    const MB: u64 = 1000;
+    let sandbox = Sandbox::new();
+    let mut started = sandbox.start(&["--memory", "4GB"]);
+    let sql = "SELECT count(*) FROM (SELECT DISTINCT repeat('x', 20000) || n FROM range(15000) t(n));";
+    writeln!(started.0.stdin.as_mut().unwrap(), "{sql}").unwrap();
+    let kilobytes = |field: &str| {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", started.0.id())).unwrap();
+        status.split_once(field).unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap()
+    };
+    wait_for("the query to take memory", || (kilobytes("VmHWM:") > 400 * MB).then_some(()));
+    wait_for("it to be given back", || (kilobytes("RssAnon:") < 150 * MB).then_some(()));
+}
