@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, Float64Array, RecordBatch, StructArray};
 use arrow::compute::cast;
+use arrow::datatypes::Int64Type;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
+use arrow::util::display::ArrayFormatter;
 use arrow_schema::{ArrowError, DataType, Field, FieldRef};
 
-use super::Failure;
 use super::cores::Cores;
+use super::{Failure, TEXT_FORMAT};
 use crate::Format;
 
 pub(super) struct JsonEncoder {
@@ -20,7 +22,7 @@ pub(super) struct JsonEncoder {
 
 impl JsonEncoder {
     pub fn new(format: Format) -> Self {
-        let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Floats));
+        let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Oddities));
         Self { is_array: format == Format::Json, started: false, options }
     }
 
@@ -63,15 +65,16 @@ impl JsonEncoder {
 }
 
 /// JSON has no NaN or infinity. They are written as text, where the library would write `null`.
+/// A time beyond the calendar is refused, where it would write its error message as the value.
 #[derive(Debug)]
-struct Floats;
+struct Oddities;
 
 struct FloatEncoder<'a> {
     values: Float64Array,
     finite: NullableEncoder<'a>,
 }
 
-impl EncoderFactory for Floats {
+impl EncoderFactory for Oddities {
     fn make_default_encoder<'a>(
         &self,
         field: &'a FieldRef,
@@ -80,12 +83,23 @@ impl EncoderFactory for Floats {
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
         static STOCK: std::sync::LazyLock<EncoderOptions> = std::sync::LazyLock::new(EncoderOptions::default);
         if !array.data_type().is_floating() {
-            return Ok(None);
+            return check_times(array).map(|()| None);
         }
         let values = cast(array, &DataType::Float64)?.as_primitive().clone();
         let encoder = FloatEncoder { values, finite: make_encoder(field, array, &STOCK)? };
         Ok(Some(NullableEncoder::new(Box::new(encoder), array.nulls().cloned())))
     }
+}
+
+fn check_times(array: &dyn Array) -> Result<(), ArrowError> {
+    if !array.data_type().is_temporal() || matches!(array.data_type(), DataType::Interval(_)) {
+        return Ok(());
+    }
+    let (numbers, formatter) = (cast(array, &DataType::Int64)?, ArrayFormatter::try_new(array, &TEXT_FORMAT)?);
+    let rows = numbers.as_primitive::<Int64Type>().iter().enumerate().filter_map(|(row, time)| Some((time?, row)));
+    let (earliest, latest) =
+        rows.fold((None, None), |(low, high), it| (low.min(Some(it)).or(Some(it)), high.max(Some(it))));
+    earliest.into_iter().chain(latest).try_for_each(|(_, row)| formatter.value(row).try_to_string().map(drop))
 }
 
 impl Encoder for FloatEncoder<'_> {

@@ -2,7 +2,7 @@ use std::io;
 use std::sync::Mutex;
 
 use arrow::array::{ArrayRef, Int64Array, ListArray, StringViewArray};
-use arrow::datatypes::{Int64Type, IntervalUnit, TimeUnit};
+use arrow::datatypes::{Date32Type, Int64Type, IntervalUnit, TimeUnit};
 use mapfold_files::{ErrorKind, Format, NewFile, Writer};
 
 use super::*;
@@ -59,6 +59,26 @@ fn rows_that_the_cores_share_keep_their_order() {
     for name in ["a.csv", "a.json", "a.jsonl", "a.parquet"] {
         let dataset = Files::default().open(&folder.write(name, &[], &batch), &options(&[]), None).unwrap();
         assert_eq!(whole(&dataset, u64::MAX).unwrap(), batch, "{name}");
+    }
+}
+
+#[test]
+fn a_time_beyond_the_calendar_is_refused_by_text_formats() {
+    let far = |to, time: i64| cast(&Int64Array::from(vec![Some(0), None, Some(time), Some(1)]), &to).unwrap();
+    let days = ListArray::from_iter_primitive::<Date32Type, _, _>([Some([Some(0), Some(i32::MIN)])]);
+    let folder = Folder::new();
+    for column in [
+        far(DataType::Date32, 2_000_000_000),
+        far(DataType::Timestamp(TimeUnit::Microsecond, None), i64::MIN + 1),
+        far(DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())), i64::MAX),
+        Arc::new(days),
+    ] {
+        let batch = RecordBatch::try_from_iter([("when", column)]).unwrap();
+        for name in ["a.csv", "a.json", "a.jsonl", "a.xlsx"] {
+            let mut writer = Files::default().create(&folder.path(name), &options(&[]), batch.schema()).unwrap();
+            let error = writer.write(&batch).expect_err(name);
+            assert!(error.message.contains(name), "{error}");
+        }
     }
 }
 
