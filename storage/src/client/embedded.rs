@@ -70,13 +70,20 @@ impl Embedded {
         Ok(store)
     }
 
-    /// Stores all leases, and then `last`, whose outcome it returns. A lease that is refused by now is lost.
+    /// Stores all leases, and then `last`, whose outcome it returns. A lease that is refused by now is lost,
+    /// and its owner's command fails with that refusal.
     fn store(&self, last: Option<Entry>) -> Result<()> {
-        let (mut unstored, has_last) = (lock(&self.unstored), last.is_some());
+        let (mut unstored, user) = (lock(&self.unstored), last.as_ref().map(|last| last.user.name.clone()));
         let entries: Vec<_> = unstored.iter().map(|lease| lease.opening.clone()).chain(last).collect();
         let mut outcomes = self.names.apply(&entries)?.outcomes;
         unstored.clear();
-        outcomes.pop().filter(|_| has_last).unwrap_or(Ok(()))
+        match user.zip(outcomes.pop()) {
+            Some((user, Err(Error::LeaseLost))) => {
+                let mut own = outcomes.into_iter().zip(entries).filter(|(_, opening)| opening.user.name == user);
+                own.try_for_each(|(outcome, _)| outcome).and(Err(Error::LeaseLost))
+            }
+            last => last.map_or(Ok(()), |(_, outcome)| outcome),
+        }
     }
 
     fn hold(self: Arc<Self>, name: &str) -> Result<Hold> {
