@@ -260,7 +260,6 @@ fn compact_views(array: BinaryViewArray) -> BinaryViewArray {
         _ => copy(row, view),
     };
     let mut views = Vec::with_capacity(array.len());
-
     each_ahead(array.views(), held, warm, |row, view| views.push(moved(row, view)));
     open.shrink_to_fit();
     full.extend((!open.is_empty()).then(|| Buffer::from_vec(open)));

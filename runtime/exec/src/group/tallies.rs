@@ -144,7 +144,6 @@ impl Tallies {
             let passing = filter.map(|index| is_true(&batch.columns[index]).map(NullBuffer::new)).transpose()?;
             let counted = NullBuffer::union(values.as_ref().and_then(Array::logical_nulls).as_ref(), passing.as_ref());
             let skipped = counted.filter(|counted| counted.null_count() > 0).map(|counted| !counted.inner());
-
             columns.push(skipped.as_ref().map_or_else(|| nothing.clone(), ones));
             inputs.push((values, skipped));
         }
