@@ -34,13 +34,8 @@ impl Judge {
         is_aside
     }
 
-    /// Returns whether it steps aside.
-    fn weigh(&mut self, rows: usize, groups: usize) -> bool {
-        let useless = groups as f64 > self.useless * rows as f64;
-        if useless {
-            self.step_aside(rows);
-        }
-        useless
+    fn is_useless(&self, rows: usize, groups: usize) -> bool {
+        groups as f64 > self.useless * rows as f64
     }
 
     fn step_aside(&mut self, rows_tried: usize) {
@@ -90,11 +85,10 @@ impl Operator for Combiner {
         self.groups.add(&batch)?;
         self.rows += batch.rows;
         let is_full = self.groups.is_full();
-        let is_tried = is_full || self.rows >= Judge::TRIAL_ROWS;
-        let mut steps_aside = is_tried && self.judge.weigh(self.rows, self.groups.len());
-        if is_tried && !steps_aside && self.is_partitioning_quicker() {
+        let steps_aside = (is_full || self.rows >= Judge::TRIAL_ROWS)
+            && (self.judge.is_useless(self.rows, self.groups.len()) || self.is_partitioning_quicker());
+        if steps_aside {
             self.judge.step_aside(self.rows);
-            steps_aside = true;
         }
         if is_full || steps_aside {
             self.finish(emit)?;
@@ -144,7 +138,9 @@ impl Recombiner {
                 emit(self.groups.drain_states()?)?;
             }
         }
-        self.judge.weigh(rows, groups);
+        if self.judge.is_useless(rows, groups) {
+            self.judge.step_aside(rows);
+        }
         Ok(())
     }
 }
