@@ -13,8 +13,8 @@ use parquet::basic::{Encoding, Type};
 use parquet::errors::Result;
 use parquet::file::metadata::ColumnChunkMetaData;
 
-use super::pages::{OpenPage, Pages, corrupt, cut_short};
-use super::runs::{Keys, validity};
+use super::pages::{OpenPage, Pages, corrupt};
+use super::runs::Keys;
 use super::statistics::leaves_dictionary;
 use super::strings::Strings;
 use super::values::{Fixed, Values};
@@ -27,7 +27,6 @@ enum Encoded {
 
 pub(super) struct FlatColumn {
     pages: Pages,
-    nullable: bool,
     values: Box<dyn Values>,
     /// What is left of the current page.
     rows_left: usize,
@@ -57,7 +56,6 @@ impl FlatColumn {
         };
         let mut column = Self {
             pages: Pages::new(input, chunk)?,
-            nullable: descriptor.max_def_level() == 1,
             values,
             rows_left: 0,
             nulls: None,
@@ -106,11 +104,11 @@ impl FlatColumn {
     }
 
     fn begin_page(&mut self, page: OpenPage) -> Result<()> {
-        let OpenPage { is_dictionary, length: rows, encoding, levels, values: data } = page;
+        let OpenPage { is_dictionary, length: rows, encoding, nulls, values: data } = page;
         if is_dictionary {
             return self.values.set_dictionary(data, rows);
         }
-        self.nulls = if self.nullable { validity(&levels, rows).ok_or_else(cut_short)? } else { None };
+        self.nulls = nulls;
         self.encoded = match encoding {
             Encoding::PLAIN => Encoded::Plain(data),
             Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => Encoded::Keys(Keys::new(data)?),

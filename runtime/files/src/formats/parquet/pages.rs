@@ -1,7 +1,8 @@
-//! A column chunk's pages, decompressed, with their definition levels apart from their values.
+//! A column chunk's pages, decompressed, with their NULLs apart from their values.
 
 use std::sync::Arc;
 
+use arrow::buffer::NullBuffer;
 use bytes::Bytes;
 use parquet::basic::{Compression, Encoding};
 use parquet::column::page::{Page, PageReader};
@@ -9,6 +10,7 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::runs::validity;
 use super::snappy;
 use crate::system::Input;
 
@@ -28,7 +30,7 @@ pub(super) struct OpenPage {
     /// Rows, or a dictionary's entries.
     pub length: usize,
     pub encoding: Encoding,
-    pub levels: Bytes,
+    pub nulls: Option<NullBuffer>,
     pub values: Bytes,
 }
 
@@ -122,7 +124,9 @@ impl Pages {
                 (levels, inflated.unwrap_or(data))
             }
         };
-        Ok(OpenPage { is_dictionary, length, encoding, levels, values })
+        let nulls =
+            if self.nullable && !is_dictionary { validity(&levels, length).ok_or_else(cut_short)? } else { None };
+        Ok(OpenPage { is_dictionary, length, encoding, nulls, values })
     }
 }
 
