@@ -16,8 +16,7 @@ use arrow_flight::{
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use mapfold_exec::{BlockInfo, Packed};
-use mapfold_storage::net::lock;
-use mapfold_storage::net::{bearer, same_token};
+use mapfold_storage::net::{bearer, lock, same_token};
 
 use tonic::{Request, Response, Status, Streaming};
 

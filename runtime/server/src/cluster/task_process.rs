@@ -11,8 +11,7 @@ use mapfold_exec::{Attempt, Counters, Inputs, Resources};
 use mapfold_files::LocalFileSystem;
 use mapfold_job::Summary;
 use mapfold_storage::Store;
-use mapfold_storage::net::Peers;
-use mapfold_storage::net::lock;
+use mapfold_storage::net::{Peers, lock};
 use mapfold_tracker::Progress;
 
 use super::TaskTrackerOptions;

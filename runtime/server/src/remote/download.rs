@@ -11,8 +11,7 @@ use std::sync::Mutex;
 
 use bytes::Bytes;
 use mapfold_files::{FileInfo, OpenFile};
-use mapfold_storage::net::block_on;
-use mapfold_storage::net::lock;
+use mapfold_storage::net::{block_on, lock};
 use object_store::GetOptions;
 use tokio::task::JoinSet;
 

@@ -16,8 +16,7 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, TryStreamExt};
 use hdfs_native_object_store::HdfsObjectStoreBuilder;
 use mapfold_files::{FileInfo, FileSystem, Files, NewFile, OpenFile};
-use mapfold_storage::net::block_on;
-use mapfold_storage::net::lock;
+use mapfold_storage::net::{block_on, lock};
 use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::runtime::Handle;
 
